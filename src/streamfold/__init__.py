@@ -1,0 +1,1 @@
+"""Train, compare and serve classifiers on a drifting stream."""

@@ -1,0 +1,1 @@
+"""Jars, the local broker and Flink cluster, and job submission."""

@@ -1,0 +1,66 @@
+"""The decorators that every numba function goes through.
+
+Kernels neither allocate nor count references: the Python class above them owns and grows the
+arrays. None uses `fastmath`, which would let results differ from one processor to another.
+"""
+
+import hashlib
+import re
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+
+from streamfold.folders import cache_folder
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_PACKAGE = Path(__file__).parent
+_IMPORT = re.compile(rb"^from streamfold\.?([\w.]*) import", re.MULTILINE)
+_OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+
+
+def kernel(function: Function) -> Function:
+    """Compile a function that Python calls, and keep the result on disk."""
+    # numba fixes a function's cache folder when it is decorated.
+    users_folder = numba.config.CACHE_DIR
+    sources = _hash_with_imports(Path(function.__code__.co_filename))
+    numba.config.CACHE_DIR = str(cache_folder() / "kernels" / sources)
+    try:
+        return cast(Function, numba.njit(cache=True, nogil=True, **_OPTIONS)(function))
+    finally:
+        numba.config.CACHE_DIR = users_folder
+
+
+def routine(function: Function) -> Function:
+    """Compile a function that kernels call. From Python it runs uncompiled."""
+    return cast(Function, numba.extending.register_jitable(**_OPTIONS)(function))
+
+
+def inline(function: Function) -> Function:
+    """A routine that is small or hot enough to be merged into its callers."""
+    return cast(Function, numba.extending.register_jitable(forceinline=True, **_OPTIONS)(function))
+
+
+@cache
+def _hash_with_imports(source: Path) -> str:
+    """numba's own cache key misses an edit to a callee in another file; this one does not."""
+    found, unread = {source}, [source]
+    while unread:
+        new = _read(unread.pop())[1] - found
+        found |= new
+        unread += new
+    return hashlib.sha256(b"".join(sorted(_read(path)[0] for path in found))).hexdigest()[:20]
+
+
+@cache
+def _read(source: Path) -> tuple[bytes, set[Path]]:
+    """A file's digest, and the Streamfold files that it imports from."""
+    text = source.read_bytes()
+    imported: set[Path] = set()
+    for module in _IMPORT.findall(text):
+        path = _PACKAGE.joinpath(*module.decode().split("."))
+        imported.update(path.glob("*.py") if path.is_dir() else [path.with_suffix(".py")])
+    return hashlib.sha256(text).digest(), imported

@@ -1,0 +1,1 @@
+"""Validation schemes, metrics and tests of significance."""

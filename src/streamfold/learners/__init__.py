@@ -1,0 +1,1 @@
+"""Classifiers that learn from a block of events at a time."""

@@ -1,0 +1,81 @@
+"""What every learner is."""
+
+from abc import ABC, abstractmethod
+from typing import ClassVar, Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+from streamfold.schemas.arrays import Floats, Longs, State
+from streamfold.schemas.blocks import Events
+from streamfold.schemas.features import Shape
+from streamfold.schemas.reports import ModelSize
+from streamfold.schemas.spec import Options
+
+Settings = TypeVar("Settings", bound=Options)
+
+NO_DRIFTS: Longs = np.zeros((0, 2), np.int64)
+
+
+class Seat(NamedTuple):
+    """Where a learner sits in a job."""
+
+    shape: Shape
+    key: int  # for random draws: the job's seed, the model's seed, the fold and the member, mixed
+    member: int = 0
+
+
+class Learner(ABC, Generic[Settings]):
+    """A thin class over compiled kernels: one model, or one independent member of an ensemble.
+
+    What it does may depend only on the rows that it has trained on: not on where blocks end, on
+    rows that it only predicted, or on how many classes and categories have been coded so far.
+    The first line of a learner's docstring is its entry in `streamfold models`.
+    """
+
+    options_type: ClassVar[type[Options]]
+
+    def __init__(self, options: Settings, seat: Seat) -> None:
+        self.options = options
+        self.seat = seat
+
+    @classmethod
+    def units(cls, options: Settings) -> int:
+        """How many independent members the model has. Each is one instance of this class."""
+        return 1
+
+    @classmethod
+    def reads_text(cls, options: Settings) -> bool:
+        return False
+
+    @abstractmethod
+    def process(self, events: Events, votes: Floats) -> Longs:
+        """Run a block's events, and return a (row, member) pair for each drift that was found.
+
+        `votes` is zeros of shape [rows to predict, classes coded so far]. Write numbers from 0 to
+        1 into it, in proportion to the probabilities; their sum is this member's say in its
+        ensemble. A row left at zero is a null prediction.
+        """
+
+    @abstractmethod
+    def state(self) -> State:
+        """All that has been learnt. It may share memory with the learner."""
+
+    @abstractmethod
+    def restore(self, state: State) -> None:
+        """Go on from a `state()`, taking ownership of its arrays."""
+
+    @abstractmethod
+    def size(self) -> ModelSize: ...
+
+    def rules(self, names: "Names") -> list[str]:
+        """The model as IF-THEN rules, if it is a tree."""
+        return []
+
+
+class Names(NamedTuple):
+    """The words behind a learner's codes."""
+
+    numeric: tuple[str, ...]
+    nominal: tuple[str, ...]
+    categories: list[list[str]]
+    classes: list[str]

@@ -1,0 +1,46 @@
+"""The models by name, and a SPEC turned into learners."""
+
+from dataclasses import dataclass
+from pkgutil import resolve_name
+from typing import Any
+
+from streamfold.draws import derive_key
+from streamfold.learners.base import Learner, Seat
+from streamfold.schemas.features import Shape
+from streamfold.schemas.spec import Options, spec_name, spec_options
+
+# Import paths, so that a job loads only the kernels that it uses.
+LEARNERS = {
+    "majority": "baselines:Majority",
+}
+
+
+@dataclass(frozen=True)
+class Model:
+    """A checked SPEC."""
+
+    spec: str
+    learner_type: type[Learner[Any]]
+    options: Options
+
+    @property
+    def units(self) -> int:
+        return self.learner_type.units(self.options)
+
+    @property
+    def reads_text(self) -> bool:
+        return self.learner_type.reads_text(self.options)
+
+    def learner(self, shape: Shape, seed: int, fold: int = 0, member: int = 0) -> Learner[Any]:
+        key = derive_key(seed, getattr(self.options, "seed", 0), fold, member)
+        return self.learner_type(self.options, Seat(shape, key, member))
+
+
+def learner_type(name: str) -> type[Learner[Any]]:
+    found: type[Learner[Any]] = resolve_name(f"streamfold.learners.{LEARNERS[name]}")
+    return found
+
+
+def resolve_model(spec: str) -> Model:
+    kind = learner_type(spec_name(spec, LEARNERS, "model"))
+    return Model(spec, kind, spec_options(spec, kind.options_type))

@@ -1,0 +1,1 @@
+"""The PyFlink wrappers of the pipeline's steps, and the job graph."""

@@ -1,0 +1,1 @@
+"""The four steps (pack, route, learn, score) and the local engine."""

@@ -1,0 +1,168 @@
+"""What passes from step to step. Arrays are C-contiguous and writable, with n rows.
+
+Codes count from 0, and -1 means missing, unknown or null.
+"""
+
+from typing import NamedTuple
+
+import msgspec
+
+from streamfold.schemas.arrays import Bytes, Flags, Floats, Ints, Longs
+from streamfold.schemas.messages import Rejection
+from streamfold.schemas.reports import Counts, ModelSize
+
+MISSING = -1
+
+
+class Coded(msgspec.Struct):
+    """A column of strings with a dictionary of its own: distinct names, in any order."""
+
+    codes: Ints  # [n]
+    names: list[str]
+
+
+class Strings(NamedTuple):
+    """String i is data[starts[i]:starts[i + 1]], in UTF-8."""
+
+    starts: Longs  # [n + 1]
+    data: Bytes
+
+
+class Words(NamedTuple):
+    """Row i's hashed words are buckets[starts[i]:starts[i + 1]], in order, with repeats."""
+
+    starts: Longs  # [n + 1]
+    buckets: Ints
+
+
+class Origins(msgspec.Struct):
+    """Where each row came from, on Kafka."""
+
+    from_labels: Flags  # [n]; such a row has only an id and a label
+    partition: Ints  # [n]
+    offset: Longs  # [n]
+    timestamp: Longs  # [n], milliseconds
+
+
+class PackedBlock(msgspec.Struct, kw_only=True):
+    """Parsed records, from pack to route."""
+
+    numbers: Floats  # [n, numeric features]; NaN is missing
+    categories: list[Coded]  # one per nominal feature
+    words: Words
+    labels: Coded
+    weights: Floats | None = None  # [n]
+    ids: Strings | None = None
+    origins: Origins | None = None
+    lines: Longs | None = None  # [n], the line in the file
+    rejections: list[Rejection] = []
+    unknown_keys: dict[str, int] = {}
+    tombstones: int = 0
+    # Rows that arrived after a later record had been used.
+    late: int = 0
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+
+class Rows(NamedTuple):
+    """Features, with categories coded alike for the whole stream, in order of first appearance."""
+
+    numbers: Floats  # [n, numeric features]
+    categories: Ints  # [n, nominal features]
+    words: Words
+
+
+class Events(NamedTuple):
+    """One learner's work on a block. On each row in turn it predicts, then trains."""
+
+    rows: Rows
+    sample: Longs  # [n], the number in the stream, from 1; a row sent again keeps its number
+    label: Ints  # [n]; to be read only where the weight is above 0
+    predict: Flags  # [n]
+    weight: Floats  # [n]; 0 means no training
+
+
+class Stop(msgspec.Struct, kw_only=True):
+    """A report falls due once `row` rows of the block are done."""
+
+    row: int
+    samples: int
+    rejected: int
+    counts: Counts
+    # False for a report on idle input. Such a one must leave no trace in later reports.
+    scheduled: bool = True
+    final: bool = False
+
+
+class Ledger(msgspec.Struct, kw_only=True):
+    """What score needs to know about a block, besides the votes.
+
+    `predict` and `score` have a row per role: one for each fold, then the serving role if the
+    plan has one. A row that is predicted but not scored, and has a slot, waits for its label:
+    score keeps the probabilities there until a row that is scored but not predicted names the
+    slot. Route uses a slot again once it is free.
+    """
+
+    run: str
+    classes: list[str]
+    sample: Longs  # [n]
+    label: Ints  # [n]
+    predict: Flags  # [roles, n]
+    score: Flags  # [roles, n]
+    slot: Ints | None  # [n]
+    # What the baselines predicted for this sample, when the models did.
+    majority: Ints  # [n]
+    previous: Ints  # [n]
+    stops: list[Stop]
+    trained: Longs  # [stops, roles], samples learnt so far
+    # A held-out set is scored afresh: scores start again from nothing before these rows.
+    restarts: list[int]
+    # Present when predictions go to a topic; empty for a row that is not to be answered there.
+    ids: Strings | None
+
+
+class RoutedBlock(msgspec.Struct, kw_only=True):
+    """Events for every fold, from route to each lane that holds a unit."""
+
+    number: int  # counts blocks from 0
+    lanes: int
+    # Model to the lane of its first unit. Kept by route, so that it survives a change of models.
+    placement: dict[str, int]
+    rows: Rows
+    weights: Floats | None  # [n]
+    repeats: Bytes  # [roles, n]; the training weight is this times `weights`
+    ledger: Ledger
+
+
+class Ballot(msgspec.Struct):
+    """The summed votes of the members that one lane holds of one model in one role."""
+
+    model: str
+    role: int
+    votes: Floats  # [rows predicted in this role, classes]
+    drifts: Longs  # [drifts, 2]: row and member
+    size: ModelSize
+
+
+class VotedBlock(msgspec.Struct, kw_only=True):
+    """One lane's answer to a block, from learn to score. Exactly one lane passes the ledger on."""
+
+    number: int
+    lane: int
+    voters: int  # how many lanes answer this block
+    ballots: list[Ballot]
+    ledger: Ledger | None
+
+
+class Predictions(msgspec.Struct, kw_only=True):
+    """One model's predictions in one role, from score to a file or topic."""
+
+    model: str
+    role: int
+    classes: list[str]
+    sample: Longs  # [k]
+    label: Ints  # [k]
+    predicted: Ints  # [k]
+    probabilities: Floats  # [k, classes]; all 0 where the prediction is null
+    ids: Strings | None = None

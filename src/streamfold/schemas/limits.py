@@ -1,0 +1,15 @@
+"""The limits on input. They bound memory, and keep every message under Kafka's default size."""
+
+RECORD_BYTES = 1 << 20
+NESTING = 32
+FEATURES = 10_000
+CLASSES = 1_000
+CLASS_NAME_BYTES = 200
+# Per column. A category past this many is treated as missing, and counted.
+CATEGORIES = 65_536
+# Beyond this, sums of squares could overflow.
+MAGNITUDE = 1e100
+WORD_BUCKETS = 1 << 18
+FOLDS = 100
+MEMBERS = 1_000
+MODELS = 32

@@ -1,0 +1,29 @@
+"""The messages on the rejected and predictions topics."""
+
+import msgspec
+
+
+class Rejection(msgspec.Struct, kw_only=True):
+    """A record that was not used: where it was, why, and its bytes (base64 in JSON)."""
+
+    version: int = 1
+    reason: str
+    # Cut short if it would not fit in a message; `size` is the length of the whole.
+    value: bytes
+    size: int
+    topic: str | None = None
+    partition: int | None = None
+    offset: int | None = None
+    line: int | None = None
+    column: str | None = None
+
+
+class Prediction(msgspec.Struct, kw_only=True):
+    """The served model's answer for one sample. `class` is null until it has learnt something."""
+
+    version: int = 1
+    id: str
+    sample: int
+    model: str
+    predicted: str | None = msgspec.field(name="class")
+    probabilities: dict[str, float]

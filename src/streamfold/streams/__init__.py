@@ -1,0 +1,1 @@
+"""Files, frames, topics and generators, read as blocks."""
