@@ -11,7 +11,9 @@ from streamfold.schemas.spec import Options, spec_name, spec_options
 
 # Import paths, so that a job loads only the kernels that it uses.
 LEARNERS = {
+    "random": "baselines:Random",
     "majority": "baselines:Majority",
+    "no-change": "baselines:NoChange",
 }
 
 
