@@ -88,6 +88,8 @@ class Stop(msgspec.Struct, kw_only=True):
 
     row: int
     samples: int
+    classes: int  # how many of the ledger's classes had appeared by then
+    # These two run to the end of the block in which the report fell due.
     rejected: int
     counts: Counts
     # False for a report on idle input. Such a one must leave no trace in later reports.
@@ -118,7 +120,7 @@ class Ledger(msgspec.Struct, kw_only=True):
     trained: Longs  # [stops, roles], samples learnt so far
     # A held-out set is scored afresh: scores start again from nothing before these rows.
     restarts: list[int]
-    # Present when predictions go to a topic; empty for a row that is not to be answered there.
+    # Present when predictions go to a topic.
     ids: Strings | None
 
 

@@ -58,7 +58,12 @@ class Job(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True)
         str | None, Meta(description="The class of a sample whose label never came.")
     ] = None
     delay: Annotated[
-        int, Meta(ge=0, description="Hold each label back until this many more samples are in.")
+        int,
+        Meta(
+            ge=0,
+            le=limits.PENDING - 1,
+            description="Hold each label back until this many more samples are in.",
+        ),
     ] = 0
     serve: Annotated[str | None, Meta(description="The model behind the predictions topic.")] = None
 
@@ -95,3 +100,7 @@ class Job(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True)
         float, Meta(ge=0.1, le=600, description="Seconds between checkpoints.")
     ] = 10.0
     kafka: Annotated[KafkaSecurity, Meta(description="How to reach the brokers.")] = KafkaSecurity()
+
+
+def is_topic(place: str | None) -> bool:
+    return place is not None and place.startswith("kafka://")

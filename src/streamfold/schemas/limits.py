@@ -13,3 +13,5 @@ WORD_BUCKETS = 1 << 18
 FOLDS = 100
 MEMBERS = 1_000
 MODELS = 32
+# A sample stops waiting for its label once this many later ones have come.
+PENDING = 1 << 25

@@ -1,0 +1,123 @@
+"""A job, checked against its stream, and laid out as units of work."""
+
+from collections import Counter, defaultdict
+from typing import NamedTuple
+
+import msgspec
+
+from streamfold.errors import StreamfoldError
+from streamfold.evaluation.validation import Prequential, resolve_scheme
+from streamfold.learners.catalog import Model, resolve_model
+from streamfold.schemas.arrays import State
+from streamfold.schemas.features import Schema
+from streamfold.schemas.job import Job, is_topic
+
+# The keys of a job that give its state a meaning, and so cannot change when it is resumed.
+_FIXED_KEYS = (
+    "target",
+    "ignore",
+    "numeric",
+    "nominal",
+    "text",
+    "id",
+    "weight",
+    "seed",
+    "positive",
+    "threshold",
+    "class_weight",
+    "window",
+    "fading",
+    "label_wait",
+    "unlabelled",
+    "delay",
+)
+
+
+class Unit(NamedTuple):
+    """One learner: a model, or one member of an ensemble, in one role."""
+
+    model: str
+    role: int
+    member: int
+
+
+class Plan:
+    """What every step needs to know.
+
+    Each fold is a role. A model that is served or saved must learn from every label, so unless
+    the scheme is prequential it has one more role, after the folds, which is never scored.
+    """
+
+    def __init__(self, job: Job, schema: Schema) -> None:
+        self.job = job
+        self.schema = schema
+        self.scheme = resolve_scheme(job.validation)
+        self.folds = self.scheme.folds
+        self.models: list[Model] = [resolve_model(spec) for spec in job.models]
+        self.served = job.serve or job.models[0]
+        # Whether the served model answers each sample on a topic.
+        self.answers = is_topic(job.predictions)
+        self.serving_role = 0 if isinstance(self.scheme, Prequential) else self.folds
+        self.roles = max(map(self.roles_of, job.models))
+        self._check()
+
+    def roles_of(self, spec: str) -> int:
+        learns_all = self.job.save is not None or (self.answers and spec == self.served)
+        return self.serving_role + 1 if learns_all else self.folds
+
+    def units_by_lane(self, placement: dict[str, int], lanes: int) -> dict[int, list[Unit]]:
+        """Deals each model's units out to the lanes in turn. Empty lanes are left out."""
+        held = defaultdict(list)
+        for model in self.models:
+            members = model.units
+            for turn in range(self.roles_of(model.spec) * members):
+                lane = (placement[model.spec] + turn) % lanes
+                held[lane].append(Unit(model.spec, *divmod(turn, members)))
+        return dict(sorted(held.items()))
+
+    def signature(self) -> State:
+        """What is stored with the state, for `check_resumes`."""
+        settings = {key: getattr(self.job, key) for key in _FIXED_KEYS}
+        settings |= {
+            "validation": [type(self.scheme).__name__.lower(), self.scheme],
+            "source": self.job.source.rpartition("/")[2],
+            "labels": self.job.labels and self.job.labels.rpartition("/")[2],
+        }
+        roles = {spec: self.roles_of(spec) for spec in self.job.models}
+        return {"settings": msgspec.json.decode(msgspec.json.encode(settings)), "roles": roles}
+
+    def check_resumes(self, stored: State) -> None:
+        """Refuse state that this job does not fit. Models may have been added or dropped."""
+        present = self.signature()
+        for key, before in stored["settings"].items():
+            if (now := present["settings"][key]) != before:
+                raise StreamfoldError(
+                    f"The job cannot resume with another `{key}`: the state has {before!r} and the "
+                    f"job has {now!r}. Change it back, or start a new job."
+                )
+        for spec, roles in present["roles"].items():
+            if roles > stored["roles"].get(spec, roles):
+                raise StreamfoldError(
+                    f"The job cannot resume with this `serve`, `predictions` or `save`: {spec!r} "
+                    "has so far learnt only inside its folds. Change it back, or start a new job."
+                )
+
+    def _check(self) -> None:
+        job = self.job
+        spec, count = Counter(job.models).most_common(1)[0]
+        if count > 1:
+            raise StreamfoldError(f"The model {spec!r} is named twice. Drop one, or vary its seed.")
+        if self.served not in job.models:
+            raise StreamfoldError(
+                f"`serve` is {job.serve!r}, which is not among the models: {', '.join(job.models)}."
+            )
+        if job.labels and not is_topic(job.source):
+            raise StreamfoldError("`labels` needs a topic as the source. On a file, use `delay`.")
+        if job.labels and job.delay:
+            raise StreamfoldError("`delay` imitates a `labels` topic. Set one of them, not both.")
+        for model in self.models:
+            if self.schema.text and not model.reads_text:
+                raise StreamfoldError(
+                    f"{model.spec!r} cannot use the text column {self.schema.text[0]!r}. "
+                    "Choose multinomial-nb, logistic or svm, or leave the column out."
+                )
