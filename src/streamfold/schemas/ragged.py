@@ -1,0 +1,38 @@
+"""Taking and joining rows of unequal length: `Strings` and `Words`."""
+
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamfold.schemas.arrays import Longs
+from streamfold.schemas.blocks import Strings, Words
+
+Ragged = TypeVar("Ragged", Strings, Words)
+
+
+def take_ragged(column: Ragged, rows: Longs | slice) -> Ragged:
+    starts, items = column
+    first = starts[:-1][rows]
+    if len(items) == 0:
+        return type(column)(np.zeros(len(first) + 1, np.int64), items)
+    return type(column)(*gather_runs(items, first, starts[1:][rows] - first))
+
+
+def concat_ragged(columns: Sequence[Ragged]) -> Ragged:
+    lengths = np.concatenate([np.diff(column.starts) for column in columns])
+    items: NDArray[Any] = np.concatenate([column[1] for column in columns])
+    return type(columns[0])(starts_of(lengths), items)
+
+
+def gather_runs(items: NDArray[Any], first: Longs, lengths: Longs) -> tuple[Longs, NDArray[Any]]:
+    """The runs items[first[i]:first[i] + lengths[i]] end to end, and where each starts."""
+    starts = starts_of(lengths)
+    return starts, items[np.repeat(first - starts[:-1], lengths) + np.arange(starts[-1])]
+
+
+def starts_of(lengths: Longs) -> Longs:
+    starts = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=starts[1:])
+    return starts
