@@ -1,0 +1,34 @@
+"""What the client finds out before a job starts, and hands to the job graph."""
+
+import msgspec
+
+from streamfold.schemas.features import Schema
+from streamfold.schemas.job import Job
+
+
+class Backlog(msgspec.Struct, frozen=True, kw_only=True):
+    """The committed records that wait in one partition when the job is launched."""
+
+    from_labels: bool
+    partition: int
+    # Where a new job starts to read, and where a bounded one stops (the last stable offset).
+    start: int
+    end: int
+    # The offset of the last record that a consumer gets, or -1 if none waits. It is below
+    # `end - 1` where the partition ends in a transaction marker or an aborted transaction.
+    last: int = -1
+    # The timestamps of the first and the last record, in milliseconds.
+    first_time: int = 0
+    last_time: int = 0
+
+
+class Launch(msgspec.Struct, frozen=True, kw_only=True):
+    job: Job
+    schema: Schema
+    # Names the job in its reports and Kafka transactions. A resumed job keeps it.
+    run: str
+    # One for every partition of the source and labels topics. Empty if the source is a file.
+    backlogs: tuple[Backlog, ...] = ()
+    # A folder that the client shares with the workers: a file's blocks go in through it, and
+    # results that have no topic come back. None if nobody waits for the job.
+    spool: str | None = None
