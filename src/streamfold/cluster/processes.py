@@ -1,0 +1,136 @@
+"""Starting, finding and ending the processes behind a broker, a cluster or a job."""
+
+import os
+import signal
+import socket
+import subprocess
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from streamfold.errors import StreamfoldError
+
+LOOPBACK = "127.0.0.1"
+
+# The command replaces the shell. A subshell stays behind, reading a pipe that only the parent
+# holds, and ends the whole group when that closes: so even `kill -9` leaves nothing running.
+_TETHER = 'exec 3<&0; (trap "" TERM; read _ <&3; kill -KILL 0) & exec "$@" </dev/null 3<&-'
+_STARTUP_SECONDS = 300
+_SHUTDOWN_SECONDS = 30
+
+
+class Child:
+    """A process group whose output goes to a log. A tethered one cannot outlive this process."""
+
+    def __init__(
+        self,
+        command: Sequence[str | Path],
+        log: Path,
+        environment: Mapping[str, str] | None = None,
+        *,
+        tethered: bool = True,
+    ) -> None:
+        with log.open("ab") as output:
+            self.process = subprocess.Popen(
+                ["/bin/sh", "-c", _TETHER, "sh", *command] if tethered else command,
+                stdin=subprocess.PIPE if tethered else subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                env={**os.environ, **(environment or {})},
+                start_new_session=True,
+            )
+
+    def __enter__(self) -> "Child":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.kill()
+
+    def kill(self) -> None:
+        # The group's id stays ours while its leader is unreaped or the tether lives.
+        tether = self.process.stdin
+        if self.process.returncode is None or (tether and not tether.closed):
+            _signal_group(self.process.pid, signal.SIGKILL)
+        if tether:
+            tether.close()
+        self.process.wait()
+
+
+class Service:
+    """A JVM that later commands can find again.
+
+    It is known by a mark on its command line. A pid file could go stale and name a stranger.
+    """
+
+    def __init__(self, folder: Path, name: str, *, detached: bool) -> None:
+        self.name = name
+        self.log = folder / f"{name}.log"
+        self.mark = f"-Dstreamfold.service={folder / name}"
+        self._detached = detached
+        self._child: Child | None = None
+
+    @property
+    def pid(self) -> int | None:
+        if self._child and self._child.process.poll() is None:
+            return self._child.process.pid
+        for process in psutil.process_iter(["cmdline", "uids"]):
+            with suppress(ProcessLookupError):
+                if (
+                    self.mark in (process.info["cmdline"] or ())
+                    and process.info["uids"].real == os.getuid()
+                    and os.getpgid(process.pid) == process.pid
+                ):
+                    return process.pid
+        return None
+
+    def start(
+        self, java: Sequence[str | Path], environment: Mapping[str, str] | None = None
+    ) -> None:
+        self.kill()
+        command = [java[0], self.mark, *java[1:]]
+        self._child = Child(command, self.log, environment, tethered=not self._detached)
+
+    def wait_until(self, ready: Callable[[], bool]) -> None:
+        deadline = time.monotonic() + _STARTUP_SECONDS
+        while not ready():
+            if self.pid is None:
+                raise StreamfoldError(f"the {self.name} ended as it started; see {self.log}")
+            if time.monotonic() > deadline:
+                raise StreamfoldError(f"the {self.name} is still not ready; see {self.log}")
+            time.sleep(0.1)
+
+    def stop(self) -> None:
+        """Let it shut down in good order, then end whatever is left of its group."""
+        self._end(signal.SIGTERM)
+
+    def kill(self) -> None:
+        self._end(signal.SIGKILL)
+
+    def _end(self, how: signal.Signals) -> None:
+        if pid := self.pid:
+            _signal_group(pid, how)
+            deadline = time.monotonic() + _SHUTDOWN_SECONDS
+            while self.pid == pid and time.monotonic() < deadline:
+                time.sleep(0.05)
+            _signal_group(pid, signal.SIGKILL)
+        if self._child:
+            self._child.kill()
+            self._child = None
+
+
+def free_port(*preferred: int) -> int:
+    """The first of these ports that is free on loopback, or else any free one."""
+    for port in preferred:
+        with suppress(OSError), socket.create_server((LOOPBACK, port)):
+            return port
+    with socket.create_server((LOOPBACK, 0)) as server:
+        return int(server.getsockname()[1])
+
+
+def _signal_group(group: int, how: signal.Signals) -> None:
+    # macOS refuses to signal a group of zombies.
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(group, how)
