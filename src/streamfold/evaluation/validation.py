@@ -4,7 +4,7 @@ The distributed schemes are those of Bifet et al., "Efficient online evaluation 
 classifiers" (KDD 2015).
 """
 
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, ClassVar, Literal, NamedTuple
 
 import numpy as np
 from msgspec import Meta
@@ -12,7 +12,7 @@ from msgspec import Meta
 from streamfold.compiled import kernel
 from streamfold.draws import below, poisson, uniform
 from streamfold.schemas.arrays import Bytes, Flags, Longs
-from streamfold.schemas.limits import FOLDS
+from streamfold.schemas.limits import FOLDS, KEPT_SAMPLES
 from streamfold.schemas.spec import Options, spec_name, spec_options
 
 Folds = Annotated[int, Meta(ge=2, le=FOLDS, description="Learners in a group.")]
@@ -20,7 +20,7 @@ Tested = Annotated[
     Literal["own", "all"],
     Meta(description="With all, every learner predicts every sample before any trains on it."),
 ]
-SetSize = Annotated[int, Meta(ge=1, le=1_000_000, description="Samples in the set.")]
+SetSize = Annotated[int, Meta(ge=1, le=KEPT_SAMPLES, description="Samples in the set.")]
 
 
 class Roles(NamedTuple):
@@ -31,6 +31,9 @@ class Roles(NamedTuple):
 
 
 class Scheme(Options, frozen=True):
+    # Why route keeps rows and sends them a second time, if it does.
+    sends_again: ClassVar[Literal["to test", "to train", None]] = None
+
     @property
     def folds(self) -> int:
         return 1
@@ -64,6 +67,8 @@ class Prequential(Scheme, frozen=True):
 class Holdout(Scheme, frozen=True):
     """Never learn a reserved set, and score it afresh at every report."""
 
+    sends_again = "to test"
+
     file: Annotated[str | None, Meta(description="A file that holds the set.")] = None
     share: Annotated[
         float, Meta(gt=0, lt=1, description="Without a file, the share of the stream to reserve.")
@@ -76,6 +81,8 @@ class Holdout(Scheme, frozen=True):
 
 class Chunks(Scheme, frozen=True):
     """Test on a whole chunk, then train on it."""
+
+    sends_again = "to train"
 
     size: SetSize = 1000
 

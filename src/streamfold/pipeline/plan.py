@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from streamfold.draws import derive_key
 from streamfold.errors import StreamfoldError
 from streamfold.evaluation.validation import Prequential, resolve_scheme
 from streamfold.learners.catalog import Model, resolve_model
@@ -52,6 +53,7 @@ class Plan:
         self.job = job
         self.schema = schema
         self.scheme = resolve_scheme(job.validation)
+        self.role_key = derive_key(job.seed, "roles")
         self.folds = self.scheme.folds
         self.models: list[Model] = [resolve_model(spec) for spec in job.models]
         self.served = job.serve or job.models[0]

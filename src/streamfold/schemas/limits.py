@@ -15,3 +15,5 @@ MEMBERS = 1_000
 MODELS = 32
 # A sample stops waiting for its label once this many later ones have come.
 PENDING = 1 << 25
+# In a held-out set or a chunk.
+KEPT_SAMPLES = 1_000_000

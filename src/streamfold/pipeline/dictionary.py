@@ -1,0 +1,68 @@
+"""Codes for classes and categories that hold for the whole stream."""
+
+import hashlib
+from collections.abc import Iterable
+from itertools import repeat
+
+import numpy as np
+
+from streamfold.compiled import kernel
+from streamfold.schemas.arrays import Ints
+from streamfold.schemas.blocks import MISSING, Coded
+
+_LONGEST_NAME = 200
+
+
+class Dictionary:
+    """Numbers names in order of first appearance, until it is full."""
+
+    def __init__(self, capacity: int, names: Iterable[str] = ()) -> None:
+        self.capacity = capacity
+        self.codes = {name: code for code, name in enumerate(names)}
+
+    @property
+    def names(self) -> list[str]:
+        return list(self.codes)
+
+    def code(self, name: str) -> int:
+        """The name's code: a new one if there is room, or else MISSING."""
+        if len(name) > _LONGEST_NAME:
+            # Bounds the memory that a column of long values can take.
+            name = f"{name[:100]}…{hashlib.sha256(name.encode()).hexdigest()[:32]}"
+        if len(self.codes) < self.capacity:
+            return self.codes.setdefault(name, len(self.codes))
+        return self.codes.get(name, MISSING)
+
+    def recode(self, column: Coded, into: Ints, place: int) -> int:
+        """Write the codes to into[:, place], and count the values for which there is no room."""
+        names = column.names
+        table = np.fromiter(map(self.codes.get, names, repeat(MISSING)), np.int32, len(names))
+        if MISSING in table:
+            unseen, order = table.copy(), np.empty_like(table)
+            for local in order[: _first_appearances(column.codes, unseen, order)].tolist():
+                table[local] = self.code(names[local])
+        return _translate(column.codes, table, into, place)
+
+
+@kernel
+def _first_appearances(codes: Ints, unseen: Ints, order: Ints) -> int:
+    """List the codes that are MISSING in `unseen`, as they first appear, and count them."""
+    found = 0
+    for code in codes:
+        if code != MISSING and unseen[code] == MISSING:
+            unseen[code] = 0
+            order[found] = code
+            found += 1
+    return found
+
+
+@kernel
+def _translate(codes: Ints, table: Ints, into: Ints, place: int) -> int:
+    unknown = 0
+    for row in range(len(codes)):
+        if codes[row] == MISSING:
+            into[row, place] = MISSING
+        else:
+            into[row, place] = table[codes[row]]
+            unknown += table[codes[row]] == MISSING
+    return unknown

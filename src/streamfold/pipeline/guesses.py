@@ -1,0 +1,78 @@
+"""What the majority and no-change baselines predict, from every label known at the time."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from streamfold.compiled import kernel
+from streamfold.schemas.arrays import Flags, Ints, Longs, State, grown
+from streamfold.schemas.blocks import MISSING
+from streamfold.schemas.limits import CLASSES
+
+
+class Guesses(NamedTuple):
+    majority: Ints
+    previous: Ints
+
+
+class Guesser:
+    def __init__(self) -> None:
+        self._counts = np.zeros(CLASSES, np.int64)
+        self._present = _no_guesses(1)
+        # By slot, what was guessed when a sample that awaits its label arrived.
+        self._waiting = _no_guesses(0)
+
+    def guess(self, labels: Ints, learnt: Flags) -> Guesses:
+        """The guesses made before each row. A row's label counts afterwards, if it is `learnt`."""
+        guesses = Guesses(np.empty_like(labels), np.empty_like(labels))
+        _guess(labels, learnt, self._counts, self._present, guesses)
+        return guesses
+
+    def backdate(self, guesses: Guesses, slots: Ints, arrives: Flags, reveals: Flags) -> None:
+        """Give each late label the guesses that were made when its sample arrived."""
+        needed = int(slots.max(initial=MISSING)) + 1
+        if needed > len(self._waiting.majority):
+            self._waiting = Guesses(*(grown(kept, (needed * 3 // 2,)) for kept in self._waiting))
+        for now, kept in zip(guesses, self._waiting, strict=True):
+            _backdate(now, kept, slots, arrives, reveals)
+
+    def state(self) -> State:
+        counts = self._counts[: np.flatnonzero(self._counts).max(initial=-1) + 1]
+        return {"counts": counts, "present": self._present, "waiting": self._waiting}
+
+    def restore(self, state: State) -> None:
+        self._counts = grown(state["counts"], (CLASSES,))
+        self._present = Guesses(*state["present"])
+        self._waiting = Guesses(*state["waiting"]) if state["waiting"] else _no_guesses(0)
+
+
+def _no_guesses(count: int) -> Guesses:
+    return Guesses(np.full(count, MISSING, np.int32), np.full(count, MISSING, np.int32))
+
+
+@kernel
+def _guess(labels: Ints, learnt: Flags, counts: Longs, present: Guesses, out: Guesses) -> None:
+    majority, previous = present.majority[0], present.previous[0]
+    most = 0 if majority == MISSING else counts[majority]
+    for row in range(len(labels)):
+        out.majority[row], out.previous[row] = majority, previous
+        if learnt[row]:
+            previous = labels[row]
+            count = counts[previous] + 1
+            counts[previous] = count
+            # A tie goes to the class that appeared first, as in every model's vote.
+            leads = (count > most) | ((count == most) & (previous < majority))
+            majority = previous if leads else majority
+            most = max(most, count)
+    present.majority[0], present.previous[0] = majority, previous
+
+
+@kernel
+def _backdate(now: Ints, kept: Ints, slots: Ints, arrives: Flags, reveals: Flags) -> None:
+    for row in range(len(slots)):
+        if slots[row] == MISSING:
+            continue
+        if arrives[row]:
+            kept[slots[row]] = now[row]
+        elif reveals[row]:
+            now[row] = kept[slots[row]]

@@ -1,0 +1,1 @@
+"""Joining samples with labels that come later."""
