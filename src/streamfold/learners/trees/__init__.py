@@ -1,0 +1,1 @@
+"""Decision trees and Naive Bayes, on one core."""

@@ -1,0 +1,74 @@
+"""A tree's structure, and the way of a sample through it. Statistics are kept elsewhere."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from streamfold.compiled import inline, routine
+from streamfold.learners.trees.pool import Record, Records
+from streamfold.schemas.arrays import Floats, Ints
+
+# The kinds of node.
+UNUSED = 0
+LEAF = 1
+THRESHOLD = 2  # a numeric feature: branch 0 if it is at most `value`, else branch 1
+EQUALS = 3  # a nominal feature: branch 0 if its category is `value`, else branch 1
+MULTIWAY = 4  # a nominal feature: the child with the same `category`; they are in rising order
+
+NODE = np.dtype(
+    [
+        ("value", "f8"),
+        ("kind", "i4"),
+        ("feature", "i4"),  # a column of the numbers or of the categories, as the kind says
+        ("children", "i4"),  # the first child; the others follow it
+        ("branches", "i4"),
+        ("fallback", "i4"),  # the branch for a missing value, or a category that has none
+        ("category", "i4"),
+    ]
+)
+
+
+class Sample(NamedTuple):
+    """One row's features."""
+
+    numbers: Floats
+    categories: Ints
+
+
+@inline
+def child_for(nodes: Records, node: Record, sample: Sample) -> int:
+    """The child of an inner node that a sample goes to."""
+    # An unsigned index spares the test for a negative one, which would slow every step.
+    feature = np.uint32(node.feature)
+    branch = np.int64(node.fallback)
+    if node.kind == THRESHOLD:
+        number = sample.numbers[feature]
+        if number == number:
+            branch = np.int64(number > node.value)
+    elif sample.categories[feature] >= 0:
+        category = sample.categories[feature]
+        if node.kind == EQUALS:
+            branch = np.int64(category != node.value)
+        elif category < node.branches and nodes[node.children + category].category == category:
+            branch = np.int64(category)
+        else:
+            branch = np.int64(_search_branches(nodes, node, category))
+    return int(node.children + branch)
+
+
+@routine
+def _search_branches(nodes: Records, node: Record, category: int) -> int:
+    branch, count = 0, node.branches
+    while count > 1:
+        half = count >> 1
+        branch += half * (nodes[node.children + branch + half].category <= category)
+        count -= half
+    return branch if nodes[node.children + branch].category == category else int(node.fallback)
+
+
+@inline
+def find_leaf(nodes: Records, index: int, sample: Sample) -> int:
+    """The leaf that a sample reaches from the node at `index`."""
+    while nodes[np.uint64(index)].kind != LEAF:
+        index = child_for(nodes, nodes[np.uint64(index)], sample)
+    return index

@@ -1,0 +1,81 @@
+"""Runs of rows that kernels take from an array, and give back for later use.
+
+Row 0 is never handed out, so 0 means none. The Python class above the kernels sees to it that the
+array is long enough.
+"""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numba import types
+from numba.np.arrayobj import populate_array
+from numpy.typing import NDArray
+
+from streamfold.compiled import inline, routine
+from streamfold.lanes import intrinsic
+
+# One element of a structured array. Kernels get it by reference, and name its fields as attributes.
+Record: TypeAlias = Any
+Records: TypeAlias = NDArray[Any]
+
+_SIZES_PER_DOUBLING = 8
+POOL = np.dtype(
+    [
+        ("used", "i8"),  # the last row that was ever handed out
+        ("live", "i8"),  # how many are out now
+        ("free", "i4", 32 * _SIZES_PER_DOUBLING),  # for each size, a chain of runs given back
+    ]
+)
+
+
+def new_record(kind: np.dtype[Any]) -> Record:
+    return np.zeros(1, kind)[0]
+
+
+@inline
+def size_class(count: int) -> tuple[int, int]:
+    """The chain that holds runs of this length, and the length, rounded up by at most an eighth."""
+    shift = 0
+    while count > 2 * _SIZES_PER_DOUBLING << shift:
+        shift += 1
+    steps = (count + (1 << shift) - 1) >> shift
+    return shift * _SIZES_PER_DOUBLING + steps, steps << shift
+
+
+@routine
+def take(pool: Record, links: NDArray[Any], count: int) -> int:
+    """The first of `count` rows. `links` is a column of the array, for chaining the free runs."""
+    chain, count = size_class(count)
+    pool.live += count
+    first = int(pool.free[chain])
+    if first:
+        pool.free[chain] = links[first]
+        return first
+    pool.used += count
+    return int(pool.used) - count + 1
+
+
+@routine
+def give_back(pool: Record, links: NDArray[Any], first: int, count: int) -> None:
+    chain, count = size_class(count)
+    pool.live -= count
+    links[first] = pool.free[chain]
+    pool.free[chain] = first
+
+
+@intrinsic
+def view(_: Any, array: Any, offset: Any, count: Any, kind: Any) -> Any:
+    """`count` elements of a dtype, from a byte offset in an array, sharing its memory."""
+    result = types.Array(kind.dtype, 1, "C")
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        source = context.make_array(array)(context, builder, args[0])
+        target = context.make_array(result)(context, builder)
+        start = builder.bitcast(source.data, context.get_value_type(types.voidptr))
+        size = context.get_abi_sizeof(context.get_data_type(result.dtype))
+        data = builder.bitcast(builder.gep(start, [args[1]]), target.data.type)
+        strides = [context.get_constant(types.intp, size)]
+        populate_array(target, data, [args[2]], strides, size, meminfo=None)
+        return target._getvalue()
+
+    return result(array, types.intp, types.intp, kind), emit
