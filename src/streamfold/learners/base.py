@@ -33,6 +33,8 @@ class Learner(ABC, Generic[Settings]):
     """
 
     options_type: ClassVar[type[Options]]
+    # A batch learner keeps its training rows and fits them anew, so a stream cannot use it.
+    batch: ClassVar[bool] = False
 
     def __init__(self, options: Settings, seat: Seat) -> None:
         self.options = options

@@ -14,6 +14,11 @@ LEARNERS = {
     "random": "baselines:Random",
     "majority": "baselines:Majority",
     "no-change": "baselines:NoChange",
+    "multinomial-nb": "multinomial:MultinomialBayes",
+    "logistic": "gradient.linear:Logistic",
+    "svm": "gradient.linear:SupportVectorMachine",
+    "knn": "neighbours:Neighbours",
+    "mlp": "gradient.mlp:Perceptron",
 }
 
 

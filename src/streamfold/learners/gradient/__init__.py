@@ -1,0 +1,1 @@
+"""Learners fitted by stochastic gradient descent."""

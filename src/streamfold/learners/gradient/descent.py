@@ -1,0 +1,98 @@
+"""What the gradient learners share: their inputs, their state and the size of a step."""
+
+from typing import Annotated, NamedTuple, TypeVar
+
+import numpy as np
+from msgspec import Meta
+
+from streamfold.compiled import inline
+from streamfold.learners.base import Learner, Seat
+from streamfold.learners.scaler import Scaler, new_scaler, observe
+from streamfold.learners.vectors import dot, padded
+from streamfold.learners.vocabulary import Tokens, Vocabulary
+from streamfold.schemas.arrays import Floats, State, grown
+from streamfold.schemas.blocks import Events
+from streamfold.schemas.reports import ModelSize
+from streamfold.schemas.spec import Options
+
+Rate = Annotated[float, Meta(gt=0, le=10, description="The learning rate.")]
+Settings = TypeVar("Settings", bound=Options)
+
+
+class Intake(NamedTuple):
+    """What a learner has taken in so far, and the sample in hand."""
+
+    scaler: Scaler
+    class_weights: Floats  # [classes], trained so far
+    scaled: Floats  # [padded]: the standardised numbers, a 1 for the bias, then zeros
+
+
+class GradientLearner(Learner[Settings]):
+    """Numbers are standardised, and categories and words are sparse features."""
+
+    def __init__(self, options: Settings, seat: Seat) -> None:
+        super().__init__(options, seat)
+        self.vocabulary = Vocabulary()
+        scaled = np.zeros(padded(seat.shape.numeric + 1))
+        scaled[seat.shape.numeric] = 1.0
+        self.intake = Intake(new_scaler(seat.shape.numeric), np.zeros(0), scaled)
+        # By name. Those under "tokens" have a row per slot of the vocabulary.
+        self.weights: dict[str, Floats] = {}
+
+    def prepare(self, events: Events, classes: int) -> Tokens:
+        class_weights = grown(self.intake.class_weights, (classes,))
+        self.intake = Intake(self.intake.scaler, class_weights, self.intake.scaled)
+        return self.vocabulary.encode(events)
+
+    def state(self) -> State:
+        return {
+            "scaler": self.intake.scaler._asdict(),
+            "class_weights": self.intake.class_weights,
+            "tokens": self.vocabulary.tokens,
+            "weights": self.weights | {"tokens": self.weights["tokens"][: self.vocabulary.count]},
+        }
+
+    def restore(self, state: State) -> None:
+        self.intake = Intake(Scaler(**state["scaler"]), state["class_weights"], self.intake.scaled)
+        self.vocabulary = Vocabulary(state["tokens"])
+        self.weights = state["weights"]
+
+    def size(self) -> ModelSize:
+        arrays = (*self.intake.scaler, *self.weights.values())
+        return ModelSize(bytes=self.vocabulary.nbytes + sum(array.nbytes for array in arrays))
+
+
+@inline
+def take_in(intake: Intake, events: Events, row: int) -> bool:
+    """Count a training sample, and say whether a forward pass made before this is now stale."""
+    label = events.label[row]
+    new_class = bool(intake.class_weights[label] == 0)
+    intake.class_weights[label] += events.weight[row]
+    return observe(intake.scaler, events.rows.numbers[row]) or new_class
+
+
+@inline
+def relative_weight(intake: Intake, weight: float) -> float:
+    """A weight over the mean weight so far, so that the unit of the weights does not matter."""
+    total = 0.0
+    for class_weight in intake.class_weights:
+        total += class_weight
+    return float(weight * intake.scaler.samples[0] / total)
+
+
+@inline
+def squared_length(intake: Intake, tokens: Tokens, row: int) -> float:
+    total = dot(intake.scaled, intake.scaled)
+    for value in tokens.values[tokens.starts[row] : tokens.starts[row + 1]]:
+        total += value * value
+    return total
+
+
+@inline
+def damped(step: float, sensitivity: float) -> float:
+    """A step on the log loss that cannot overshoot, however heavy or long the sample is.
+
+    `sensitivity` is how far a unit step moves a score. This is the implicit update of Kulis and
+    Bartlett (2010), with the loss's curvature taken at its bound of a half.
+    """
+    return step / (1.0 + 0.5 * step * sensitivity)

@@ -1,0 +1,175 @@
+"""Logistic regression and the support vector machine: one linear model under two losses."""
+
+from typing import Annotated, ClassVar, NamedTuple
+
+import numpy as np
+from msgspec import Meta
+
+from streamfold.compiled import inline, kernel
+from streamfold.learners.base import NO_DRIFTS, Seat
+from streamfold.learners.gradient.descent import (
+    GradientLearner,
+    Intake,
+    Rate,
+    damped,
+    relative_weight,
+    squared_length,
+    take_in,
+)
+from streamfold.learners.scaler import standardise
+from streamfold.learners.softmax import softmax
+from streamfold.learners.vectors import add_scaled, dot
+from streamfold.learners.vocabulary import Tokens
+from streamfold.schemas.arrays import Floats, Longs, grown
+from streamfold.schemas.blocks import Events
+from streamfold.schemas.spec import Options
+
+_SMALLEST_FACTOR = 1e-9
+
+
+class LinearOptions(Options, frozen=True):
+    rate: Rate = 0.02
+    l2: Annotated[float, Meta(ge=0, le=1, description="The penalty on large weights.")] = 1e-5
+
+
+class _Weights(NamedTuple):
+    dense: Floats  # [classes, padded]
+    tokens: Floats  # [slots, classes]
+    # [1]. Multiplies every weight, so that the penalty shrinks them all in one operation.
+    factor: Floats
+
+
+class _Training(NamedTuple):
+    rate: float
+    l2: float
+    hinge: bool
+
+
+class _Outputs(NamedTuple):
+    scores: Floats  # [classes]
+    probabilities: Floats  # [classes]
+
+
+class _Linear(GradientLearner[LinearOptions]):
+    options_type = LinearOptions
+    hinge: ClassVar[bool]
+
+    def __init__(self, options: LinearOptions, seat: Seat) -> None:
+        super().__init__(options, seat)
+        dense = np.zeros((0, len(self.intake.scaled)))
+        self.weights = _Weights(dense, np.zeros((0, 0)), np.ones(1))._asdict()
+
+    @classmethod
+    def reads_text(cls, options: LinearOptions) -> bool:
+        return True
+
+    def process(self, events: Events, votes: Floats) -> Longs:
+        classes = votes.shape[1]
+        tokens = self.prepare(events, classes)
+        self.weights["dense"] = grown(self.weights["dense"], (classes, 0))
+        self.weights["tokens"] = grown(self.weights["tokens"], (self.vocabulary.capacity, classes))
+        training = _Training(self.options.rate, self.options.l2, self.hinge)
+        outputs = _Outputs(np.zeros(classes), np.zeros(classes))
+        _run(_Weights(**self.weights), self.intake, training, outputs, events, tokens, votes)
+        return NO_DRIFTS
+
+
+class Logistic(_Linear):
+    """Logistic regression by gradient descent, with a softmax over any number of classes."""
+
+    hinge = False
+
+
+class SupportVectorMachine(_Linear):
+    """A linear support vector machine by gradient descent.
+
+    The loss is the multiclass hinge of Crammer and Singer (2001), and a step stops at the margin.
+    Its probabilities are a softmax of its scores: they rank samples well, but are not calibrated.
+    """
+
+    hinge = True
+
+
+@inline
+def _forward(
+    weights: _Weights, intake: Intake, events: Events, tokens: Tokens, row: int, outputs: _Outputs
+) -> None:
+    scores = outputs.scores
+    standardise(intake.scaler, events.rows.numbers[row], intake.scaled)
+    for label in range(len(scores)):
+        score = dot(weights.dense[label], intake.scaled)
+        for token in range(tokens.starts[row], tokens.starts[row + 1]):
+            score += tokens.values[token] * weights.tokens[tokens.slots[token], label]
+        scores[label] = score * weights.factor[0]
+    softmax(scores, intake.class_weights, outputs.probabilities)
+
+
+@inline
+def _move(
+    weights: _Weights, label: int, intake: Intake, tokens: Tokens, row: int, step: float
+) -> None:
+    """Add a multiple of the sample to one class's weights."""
+    add_scaled(weights.dense[label], intake.scaled, step)
+    for token in range(tokens.starts[row], tokens.starts[row + 1]):
+        weights.tokens[tokens.slots[token], label] += step * tokens.values[token]
+
+
+@inline
+def _strongest_rival(scores: Floats, class_weights: Floats, label: int) -> int:
+    """The best of the other trained classes, or the class itself if there is none."""
+    rival = label
+    for other in range(len(scores)):
+        is_better = rival == label or scores[other] > scores[rival]
+        if other != label and class_weights[other] > 0 and is_better:
+            rival = other
+    return rival
+
+
+@inline
+def _shrink(weights: _Weights, by: float) -> None:
+    weights.factor[0] /= 1.0 + by
+    if weights.factor[0] < _SMALLEST_FACTOR:
+        for table in (weights.dense, weights.tokens):
+            for row in range(table.shape[0]):
+                for column in range(table.shape[1]):
+                    table[row, column] *= weights.factor[0]
+        weights.factor[0] = 1.0
+
+
+@kernel
+def _run(
+    weights: _Weights,
+    intake: Intake,
+    training: _Training,
+    outputs: _Outputs,
+    events: Events,
+    tokens: Tokens,
+    votes: Floats,
+) -> None:
+    scores, probabilities = outputs
+    answered = 0
+    for row in range(len(events.sample)):
+        if events.predict[row]:
+            _forward(weights, intake, events, tokens, row, outputs)
+            for label in range(len(scores)):
+                votes[answered, label] = probabilities[label]
+            answered += 1
+        if events.weight[row] > 0:
+            if take_in(intake, events, row) or not events.predict[row]:
+                _forward(weights, intake, events, tokens, row, outputs)
+            truth = np.int64(events.label[row])
+            step = training.rate * relative_weight(intake, events.weight[row])
+            length = squared_length(intake, tokens, row)
+            _shrink(weights, training.rate * training.l2)
+            if training.hinge:
+                rival = _strongest_rival(scores, intake.class_weights, truth)
+                loss = 1.0 - scores[truth] + scores[rival]
+                if rival != truth and loss > 0:
+                    step = min(step, loss / (2.0 * length)) / weights.factor[0]
+                    _move(weights, truth, intake, tokens, row, step)
+                    _move(weights, rival, intake, tokens, row, -step)
+            else:
+                step = damped(step, length) / weights.factor[0]
+                for label in range(len(scores)):
+                    error = (label == truth) - probabilities[label]
+                    _move(weights, label, intake, tokens, row, step * error)

@@ -1,0 +1,158 @@
+"""A perceptron with one hidden layer, trained by backpropagation."""
+
+import math
+from typing import Annotated, NamedTuple
+
+import numpy as np
+from msgspec import Meta
+
+from streamfold.compiled import inline, kernel
+from streamfold.draws import uniform
+from streamfold.learners.base import NO_DRIFTS, Seat
+from streamfold.learners.gradient.descent import (
+    GradientLearner,
+    Intake,
+    Rate,
+    damped,
+    relative_weight,
+    squared_length,
+    take_in,
+)
+from streamfold.learners.scaler import standardise
+from streamfold.learners.softmax import softmax
+from streamfold.learners.vectors import add_scaled, dot, padded
+from streamfold.learners.vocabulary import Tokens
+from streamfold.schemas.arrays import Floats, Longs, grown
+from streamfold.schemas.blocks import Events
+from streamfold.schemas.spec import Options
+
+# The slope of a hidden unit below zero. With none, a unit that dies is lost to later concepts.
+_LEAK = 0.1
+_DENSE_DRAWS, _TOKEN_DRAWS = range(2)
+
+
+class PerceptronOptions(Options, frozen=True):
+    hidden: Annotated[int, Meta(ge=1, le=4096, description="Units in the hidden layer.")] = 32
+    rate: Rate = 0.02
+    seed: Annotated[int, Meta(description="Mixed with the job's seed.")] = 0
+
+
+class _Weights(NamedTuple):
+    """The padding units start at zero and stay there."""
+
+    dense: Floats  # [numeric + 1, padded hidden]; the last row is the bias
+    tokens: Floats  # [slots, padded hidden]
+    output: Floats  # [classes, padded hidden]
+    output_bias: Floats  # [classes]
+
+
+class _Signals(NamedTuple):
+    hidden: Floats  # [padded hidden]
+    blame: Floats  # [padded hidden]: the negative gradient at each unit's input
+    probabilities: Floats  # [classes]
+
+
+class Perceptron(GradientLearner[PerceptronOptions]):
+    """A neural network with one hidden layer of leaky rectified units."""
+
+    options_type = PerceptronOptions
+
+    def __init__(self, options: PerceptronOptions, seat: Seat) -> None:
+        super().__init__(options, seat)
+        self._width = padded(options.hidden)
+        dense = np.zeros((seat.shape.numeric + 1, self._width))
+        self._randomise(dense[:-1], 0, _DENSE_DRAWS)
+        empty = np.zeros((0, self._width))
+        self.weights = _Weights(dense, empty, empty, np.zeros(0))._asdict()
+
+    def process(self, events: Events, votes: Floats) -> Longs:
+        classes = votes.shape[1]
+        tokens = self.prepare(events, classes)
+        slots = len(self.weights["tokens"])
+        if slots < self.vocabulary.capacity:
+            self.weights["tokens"] = grown(self.weights["tokens"], (self.vocabulary.capacity, 0))
+            self._randomise(self.weights["tokens"], slots, _TOKEN_DRAWS)
+        self.weights["output"] = grown(self.weights["output"], (classes, 0))
+        self.weights["output_bias"] = grown(self.weights["output_bias"], (classes,))
+        signals = _Signals(np.zeros(self._width), np.zeros(self._width), np.zeros(classes))
+        weights = _Weights(**self.weights)
+        _run(weights, self.intake, self.options.rate, signals, events, tokens, votes)
+        return NO_DRIFTS
+
+    def _randomise(self, table: Floats, first_row: int, purpose: int) -> None:
+        """He's initialisation (2015): a variance of 2 over the number of inputs."""
+        reach = math.sqrt(6.0 / max(self.seat.shape.numeric + self.seat.shape.nominal, 1))
+        _draw(table, first_row, self.options.hidden, reach, self.seat.key, purpose)
+
+
+@kernel
+def _draw(table: Floats, first_row: int, units: int, reach: float, key: int, purpose: int) -> None:
+    for row in range(first_row, len(table)):
+        for unit in range(units):
+            table[row, unit] = reach * (2.0 * uniform(key, row * units + unit, purpose) - 1.0)
+
+
+@inline
+def _forward(
+    weights: _Weights, intake: Intake, events: Events, tokens: Tokens, row: int, signals: _Signals
+) -> None:
+    hidden, scores = signals.hidden, signals.probabilities
+    standardise(intake.scaler, events.rows.numbers[row], intake.scaled)
+    for unit in range(len(hidden)):
+        hidden[unit] = 0.0
+    for feature in range(len(weights.dense)):
+        add_scaled(hidden, weights.dense[feature], intake.scaled[feature])
+    for slot in tokens.slots[tokens.starts[row] : tokens.starts[row + 1]]:
+        if slot < tokens.known[row]:
+            add_scaled(hidden, weights.tokens[slot], 1.0)
+    for unit in range(len(hidden)):
+        hidden[unit] = max(hidden[unit], _LEAK * hidden[unit])
+    for label in range(len(scores)):
+        scores[label] = weights.output_bias[label] + dot(weights.output[label], hidden)
+    softmax(scores, intake.class_weights, signals.probabilities)
+
+
+@inline
+def _propagate(weights: _Weights, signals: _Signals, truth: int, step: float) -> None:
+    """Pass the error back to the hidden layer, and step the output layer."""
+    hidden, blame, probabilities = signals
+    step = damped(step, 1.0 + dot(hidden, hidden))
+    for unit in range(len(blame)):
+        blame[unit] = 0.0
+    for label in range(len(probabilities)):
+        error = (label == truth) - probabilities[label]
+        add_scaled(blame, weights.output[label], error)
+        add_scaled(weights.output[label], hidden, step * error)
+        weights.output_bias[label] += step * error
+    for unit in range(len(blame)):
+        blame[unit] *= 1.0 if hidden[unit] > 0 else _LEAK
+
+
+@kernel
+def _run(
+    weights: _Weights,
+    intake: Intake,
+    rate: float,
+    signals: _Signals,
+    events: Events,
+    tokens: Tokens,
+    votes: Floats,
+) -> None:
+    answered = 0
+    for row in range(len(events.sample)):
+        if events.predict[row]:
+            _forward(weights, intake, events, tokens, row, signals)
+            for label in range(votes.shape[1]):
+                votes[answered, label] = signals.probabilities[label]
+            answered += 1
+        if events.weight[row] > 0:
+            if take_in(intake, events, row) or not events.predict[row]:
+                _forward(weights, intake, events, tokens, row, signals)
+            step = rate * relative_weight(intake, events.weight[row])
+            _propagate(weights, signals, events.label[row], step)
+            blame = signals.blame
+            step = damped(step, squared_length(intake, tokens, row) * dot(blame, blame))
+            for feature in range(len(weights.dense)):
+                add_scaled(weights.dense[feature], blame, step * intake.scaled[feature])
+            for slot in tokens.slots[tokens.starts[row] : tokens.starts[row + 1]]:
+                add_scaled(weights.tokens[slot], blame, step)

@@ -1,0 +1,155 @@
+"""k nearest neighbours over a sliding window."""
+
+import math
+from typing import Annotated, NamedTuple
+
+import numpy as np
+from msgspec import Meta
+
+from streamfold.compiled import inline, kernel
+from streamfold.learners.base import NO_DRIFTS, Learner, Seat
+from streamfold.learners.scaler import Scaler, new_scaler, observe
+from streamfold.schemas.arrays import Floats, Ints, Longs, State, grown
+from streamfold.schemas.blocks import MISSING, Events, Rows
+from streamfold.schemas.reports import ModelSize
+from streamfold.schemas.spec import Options
+
+# The mean squared difference between two standardised values. It stands for the unknown one to a
+# missing value, and for that between unequal categories.
+_UNLIKE = 2.0
+# Keeps the say of an exact match finite.
+_NEAREST = 1e-9
+_FARTHEST = 1e300
+
+
+class NeighbourOptions(Options, frozen=True):
+    k: Annotated[int, Meta(ge=1, le=1000, description="Neighbours that vote.")] = 10
+    window: Annotated[
+        int, Meta(ge=1, le=1_000_000, description="The latest samples that are kept.")
+    ] = 1000
+
+
+class _Window(NamedTuple):
+    """A ring of samples, a row per feature, so that distances are found many at a time."""
+
+    numbers: Floats  # [numeric, places]
+    categories: Ints  # [nominal, places]
+    labels: Ints  # [places]
+    weights: Floats  # [places]
+
+
+class _Search(NamedTuple):
+    distances: Floats  # [places], squared
+    nearest: Longs  # [k] places, nearest first
+
+
+class Neighbours(Learner[NeighbourOptions]):
+    """The k nearest of the latest samples vote, the nearer ones more.
+
+    Distance is Euclidean, over standardised numbers.
+    """
+
+    options_type = NeighbourOptions
+
+    def __init__(self, options: NeighbourOptions, seat: Seat) -> None:
+        super().__init__(options, seat)
+        self._scaler = new_scaler(seat.shape.numeric)
+        self._window = _Window(
+            np.zeros((seat.shape.numeric, 0)),
+            np.zeros((seat.shape.nominal, 0), np.int32),
+            np.zeros(0, np.int32),
+            np.zeros(0),
+        )
+
+    def process(self, events: Events, votes: Floats) -> Longs:
+        # Doubling keeps the copying linear while a long window fills.
+        needed = int(self._scaler.samples[0]) + len(events.sample)
+        places = min(1 << needed.bit_length(), self.options.window)
+        self._window = _Window(*(grown(part, (*part.shape[:-1], places)) for part in self._window))
+        search = _Search(np.empty(len(self._window.labels)), np.empty(self.options.k, np.int64))
+        _run(self._window, self._scaler, search, events, votes)
+        return NO_DRIFTS
+
+    def state(self) -> State:
+        return {"scaler": self._scaler._asdict(), "window": self._window._asdict()}
+
+    def restore(self, state: State) -> None:
+        self._scaler = Scaler(**state["scaler"])
+        self._window = _Window(**state["window"])
+
+    def size(self) -> ModelSize:
+        return ModelSize(bytes=sum(array.nbytes for array in (*self._scaler, *self._window)))
+
+
+@inline
+def _measure(window: _Window, scaler: Scaler, rows: Rows, row: int, distances: Floats) -> None:
+    """A feature that this row lacks is left out."""
+    for place in range(len(distances)):
+        distances[place] = 0.0
+    for feature in range(len(window.numbers)):
+        value, scale = rows.numbers[row, feature], scaler.scale[feature]
+        if scale > 0 and not math.isnan(value):
+            stored = window.numbers[feature]
+            for place in range(len(distances)):
+                gap = (stored[place] - value) * scale
+                distances[place] += _UNLIKE if math.isnan(gap) else gap * gap
+    for feature in range(len(window.categories)):
+        category = rows.categories[row, feature]
+        if category != MISSING:
+            codes = window.categories[feature]
+            for place in range(len(distances)):
+                distances[place] += 0.0 if codes[place] == category else _UNLIKE
+
+
+@inline
+def _select(distances: Floats, newest: int, nearest: Longs) -> None:
+    """Fill `nearest` by insertion. Of equally near samples, the newer wins."""
+    found, bound = 0, math.inf
+    for start, stop in ((newest, -1), (len(distances) - 1, newest)):
+        for place in range(start, stop, -1):
+            distance = distances[np.uint64(place)]
+            if distance < bound or found < len(nearest):
+                found = min(found + 1, len(nearest))
+                rank = found - 1
+                while rank > 0 and distances[nearest[rank - 1]] > distance:
+                    nearest[rank] = nearest[rank - 1]
+                    rank -= 1
+                nearest[rank] = place
+                bound = distances[nearest[found - 1]]
+
+
+@inline
+def _vote(window: _Window, distances: Floats, nearest: Longs, vote: Floats) -> None:
+    total = 0.0
+    for place in nearest:
+        say = window.weights[place] / (math.sqrt(min(distances[place], _FARTHEST)) + _NEAREST)
+        vote[window.labels[place]] += say
+        total += say
+    if total > 0:
+        for label in range(len(vote)):
+            vote[label] /= total
+
+
+@kernel
+def _run(window: _Window, scaler: Scaler, search: _Search, events: Events, votes: Floats) -> None:
+    rows, places = events.rows, len(window.labels)
+    answered = 0
+    for row in range(len(events.sample)):
+        trained = scaler.samples[0]
+        if events.predict[row]:
+            if trained:
+                distances = search.distances[: min(trained, places)]
+                nearest = search.nearest[: len(distances)]
+                _measure(window, scaler, rows, row, distances)
+                _select(distances, (trained - 1) % places, nearest)
+                _vote(window, distances, nearest, votes[answered])
+            answered += 1
+        if events.weight[row] > 0:
+            place = trained % places
+            for feature in range(len(window.numbers)):
+                window.numbers[feature, place] = rows.numbers[row, feature]
+            for feature in range(len(window.categories)):
+                window.categories[feature, place] = rows.categories[row, feature]
+            window.labels[place] = events.label[row]
+            window.weights[place] = events.weight[row]
+            observe(scaler, rows.numbers[row])
