@@ -9,7 +9,7 @@ from streamfold.schemas.arrays import Floats, Longs, State
 from streamfold.schemas.blocks import Events
 from streamfold.schemas.features import Shape
 from streamfold.schemas.reports import ModelSize
-from streamfold.schemas.spec import Options
+from streamfold.schemas.spec import Options, spec_options
 
 Settings = TypeVar("Settings", bound=Options)
 
@@ -22,6 +22,7 @@ class Seat(NamedTuple):
     shape: Shape
     key: int  # for random draws: the job's seed, the model's seed, the fold and the member, mixed
     member: int = 0
+    features: tuple[str, ...] = ()  # the names of the numeric ones, then the nominal ones
 
 
 class Learner(ABC, Generic[Settings]):
@@ -35,10 +36,20 @@ class Learner(ABC, Generic[Settings]):
     options_type: ClassVar[type[Options]]
     # A batch learner keeps its training rows and fits them anew, so a stream cannot use it.
     batch: ClassVar[bool] = False
+    # Making or restoring it runs code, so only the user may name it: never a saved file alone.
+    runs_user_code: ClassVar[bool] = False
 
     def __init__(self, options: Settings, seat: Seat) -> None:
         self.options = options
         self.seat = seat
+
+    @classmethod
+    def parse(cls, spec: str) -> Options:
+        return spec_options(spec, cls.options_type)
+
+    @classmethod
+    def check(cls, options: Settings) -> None:
+        """Refuse, before a job starts, what the options' own limits cannot."""
 
     @classmethod
     def units(cls, options: Settings) -> int:

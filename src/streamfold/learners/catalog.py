@@ -7,7 +7,7 @@ from typing import Any
 from streamfold.draws import derive_key
 from streamfold.learners.base import Learner, Seat
 from streamfold.schemas.features import Shape
-from streamfold.schemas.spec import Options, spec_name, spec_options
+from streamfold.schemas.spec import Options, spec_name
 
 # Import paths, so that a job loads only the kernels that it uses.
 LEARNERS = {
@@ -19,6 +19,7 @@ LEARNERS = {
     "svm": "gradient.linear:SupportVectorMachine",
     "knn": "neighbours:Neighbours",
     "mlp": "gradient.mlp:Perceptron",
+    "river": "river_model:RiverModel",
 }
 
 
@@ -38,9 +39,16 @@ class Model:
     def reads_text(self) -> bool:
         return self.learner_type.reads_text(self.options)
 
-    def learner(self, shape: Shape, seed: int, fold: int = 0, member: int = 0) -> Learner[Any]:
+    def learner(
+        self,
+        shape: Shape,
+        seed: int,
+        fold: int = 0,
+        member: int = 0,
+        features: tuple[str, ...] = (),
+    ) -> Learner[Any]:
         key = derive_key(seed, getattr(self.options, "seed", 0), fold, member)
-        return self.learner_type(self.options, Seat(shape, key, member))
+        return self.learner_type(self.options, Seat(shape, key, member, features))
 
 
 def learner_type(name: str) -> type[Learner[Any]]:
@@ -50,4 +58,4 @@ def learner_type(name: str) -> type[Learner[Any]]:
 
 def resolve_model(spec: str) -> Model:
     kind = learner_type(spec_name(spec, LEARNERS, "model"))
-    return Model(spec, kind, spec_options(spec, kind.options_type))
+    return Model(spec, kind, kind.parse(spec))

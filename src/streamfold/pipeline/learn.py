@@ -70,7 +70,8 @@ class Lane:
         plan = self._plan
         # The serving role draws as a prequential run does, so it learns the same model.
         fold = unit.role if unit.role < plan.folds else 0
-        return self._models[unit.model].learner(plan.schema.shape, plan.job.seed, fold, unit.member)
+        model, names = self._models[unit.model], plan.schema.numeric + plan.schema.nominal
+        return model.learner(plan.schema.shape, plan.job.seed, fold, unit.member, names)
 
 
 def events_of(block: RoutedBlock, role: int) -> Events:

@@ -118,6 +118,12 @@ class Plan:
         if job.labels and job.delay:
             raise StreamfoldError("`delay` imitates a `labels` topic. Set one of them, not both.")
         for model in self.models:
+            model.learner_type.check(model.options)
+            if model.learner_type.batch:
+                raise StreamfoldError(
+                    f"{model.spec!r} learns from a whole file at once, not from a stream. "
+                    "Use it with `streamfold validate`, or choose hoeffding-tree."
+                )
             if self.schema.text and not model.reads_text:
                 raise StreamfoldError(
                     f"{model.spec!r} cannot use the text column {self.schema.text[0]!r}. "
