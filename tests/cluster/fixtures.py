@@ -1,17 +1,36 @@
 """One real broker and one real Flink cluster for the whole test session."""
 
+import os
+import socket
 import uuid
 
 import pytest
 
 
+def docker_answers():
+    import docker
+
+    try:
+        return docker.from_env(timeout=5).ping()
+    except (docker.errors.DockerException, OSError):
+        return False
+
+
 @pytest.fixture(scope="session")
 def kafka(tmp_path_factory):
-    """A broker's HOST:PORT."""
-    from streamfold.cluster.broker import Broker
+    """A broker's HOST:PORT: one that is named, a container's if Docker answers, or a local one."""
+    if address := os.environ.get("STREAMFOLD_TEST_KAFKA"):
+        yield address
+    elif docker_answers():
+        from tests.cluster.container import kafka_container
 
-    with Broker(tmp_path_factory.mktemp("broker")) as broker:
-        yield broker.address
+        with kafka_container() as address:
+            yield address
+    else:
+        from streamfold.cluster.broker import Broker
+
+        with Broker(tmp_path_factory.mktemp("broker")) as broker:
+            yield broker.address
 
 
 @pytest.fixture(scope="session")
@@ -27,3 +46,11 @@ def flink_cluster(tmp_path_factory):
 def topic(kafka):
     """The URL of a topic that does not exist yet."""
     return f"kafka://{kafka}/test-{uuid.uuid4().hex[:12]}"
+
+
+@pytest.fixture
+def closed_port():
+    """A loopback port that the test holds, and on which nothing listens."""
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        yield held.getsockname()[1]

@@ -14,3 +14,17 @@ class KafkaSecurity(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fi
     username: str | None = None
     password_env: str | None = None
     password_file: str | None = None
+
+    def __post_init__(self) -> None:
+        passwords = bool(self.password_env) + bool(self.password_file)
+        if self.sasl and not (self.username and passwords == 1):
+            raise ValueError("`sasl` needs `username`, and `password_env` or `password_file`")
+        if not self.sasl and (self.username or passwords):
+            raise ValueError("a user or a password needs `sasl`, which names the mechanism")
+
+    @property
+    def encrypted(self) -> bool:
+        return self.tls or self.ca_file is not None
+
+
+UNSECURED = KafkaSecurity()

@@ -1,0 +1,1 @@
+"""Kafka topics: their addresses, and reading and writing them in bulk."""

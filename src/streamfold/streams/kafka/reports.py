@@ -1,0 +1,114 @@
+"""Reading a metrics topic. It may hold several runs, and reports that were written twice."""
+
+from collections import deque
+from collections.abc import Iterator
+from itertools import islice
+
+import msgspec
+import polars as pl
+
+from streamfold.errors import StreamfoldError
+from streamfold.schemas.reports import Report
+from streamfold.schemas.security import UNSECURED, KafkaSecurity
+from streamfold.streams.kafka.address import parse_topic
+from streamfold.streams.kafka.connection import EARLIEST, LATEST, Connection
+from streamfold.streams.kafka.reader import TopicReader, read_backwards
+
+_VERSION = 1
+_ARRIVAL = ("timestamp", "partition", "offset")
+# How far back to look for a report before concluding that this is not a metrics topic.
+_STRANGERS = 1000
+
+
+class _Heading(msgspec.Struct):
+    version: int
+    run: str
+    samples: int
+
+
+def decode_report(value: bytes | None) -> Report | None:
+    """None for a message that is not a report."""
+    if (heading := _heading(value)) is None or value is None:
+        return None
+    if heading.version > _VERSION:
+        raise StreamfoldError(
+            f"a report has version {heading.version}; upgrade Streamfold to read it"
+        )
+    try:
+        return msgspec.json.decode(value, type=Report)
+    except msgspec.ValidationError as error:
+        raise StreamfoldError(f"a report of run {heading.run!r} is damaged: {error}") from None
+
+
+def latest_report(url: str, security: KafkaSecurity = UNSECURED) -> Report:
+    """The report written last, found without reading the whole topic."""
+    with Connection(parse_topic(url), security) as connection:
+        return _required(find_latest(connection, connection.offsets(LATEST)), url)
+
+
+def read_reports(url: str, security: KafkaSecurity = UNSECURED) -> Iterator[Report]:
+    """The latest run's reports in order, the last for each key. There is at least one."""
+    with Connection(parse_topic(url), security) as connection:
+        ends = connection.offsets(LATEST)
+        yield from reports_of(_required(find_latest(connection, ends), url).run, connection, ends)
+
+
+def find_latest(connection: Connection, ends: dict[int, int]) -> Report | None:
+    starts = connection.offsets(EARLIEST)
+    found = [_last_in(connection, each, starts[each], end) for each, end in ends.items()]
+    dated = [each for each in found if each]
+    return max(dated, key=lambda each: (each[0], each[1].samples))[1] if dated else None
+
+
+def reports_of(run: str, connection: Connection, ends: dict[int, int]) -> Iterator[Report]:
+    """Reads twice, so that only the keys of a long run's reports are in memory at once."""
+    starts = connection.offsets(EARLIEST)
+    written = []
+    for frame in TopicReader(connection, starts, ends):
+        for key, value, *arrival in frame.select("key", "value", *_ARRIVAL).iter_rows():
+            if (heading := _heading(value)) and heading.run == run:
+                written.append((*arrival, key, heading.samples))
+    columns = dict.fromkeys(_ARRIVAL, pl.Int64) | {"key": pl.Binary, "samples": pl.Int64}
+    index = pl.DataFrame(written, columns, orient="row")
+    if len(ends) > 1:
+        index = index.sort("timestamp", "samples", "offset")
+    # A job that went back to a checkpoint has withdrawn what it reported after that.
+    standing = pl.col("samples") <= pl.col("samples").cum_min(reverse=True)
+    index = index.filter(standing & pl.col("key").is_last_distinct())
+    due = deque(index.select("partition", "offset").iter_rows())
+    wanted, early = set(due), {}
+    for frame in TopicReader(connection, starts, ends):
+        for value, partition, offset in frame.select("value", "partition", "offset").iter_rows():
+            if (partition, offset) in wanted:
+                early[partition, offset] = value
+            while due and due[0] in early:
+                if report := decode_report(early.pop(due.popleft())):
+                    yield report
+
+
+def _heading(value: bytes | None) -> _Heading | None:
+    try:
+        return msgspec.json.decode(value or b"", type=_Heading)
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
+        return None
+
+
+def _last_in(
+    connection: Connection, partition: int, start: int, end: int
+) -> tuple[int, Report] | None:
+    stretches = read_backwards(connection, partition, start, end)
+    rows = (
+        row
+        for frame in stretches
+        for row in frame.select("timestamp", "value").reverse().iter_rows()
+    )
+    for timestamp, value in islice(rows, _STRANGERS):
+        if report := decode_report(value):
+            return timestamp, report
+    return None
+
+
+def _required(report: Report | None, url: str) -> Report:
+    if report is None:
+        raise StreamfoldError(f"{url} holds no report; name a job's `metrics` topic, once it runs")
+    return report
