@@ -104,8 +104,8 @@ class Dispatcher:
             majority=guesses.majority,
             previous=guesses.previous,
             stops=stops,
+            trained_before=self._trained,
             trained=self._count_to_stops(tape.label, casting.repeats, stops),
-            restarts=[],
             ids=tape.ids if self._plan.answers else None,
         )
         self._blocks += 1

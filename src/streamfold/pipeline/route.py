@@ -166,7 +166,7 @@ class Router:
         tape = self._kept.everything()
         blocks = self._send(tape, self._stops([len(tape)], [samples]))
         if isinstance(self._plan.scheme, Holdout):
-            blocks[0].ledger.restarts.append(0)
+            blocks[0].ledger.restart = True
         return blocks
 
     def _send(self, tape: Tape, stops: list[Stop]) -> list[RoutedBlock]:

@@ -118,8 +118,9 @@ class Ledger(msgspec.Struct, kw_only=True):
     previous: Ints  # [n]
     stops: list[Stop]
     trained: Longs  # [stops, roles], samples learnt so far
-    # A held-out set is scored afresh: scores start again from nothing before these rows.
-    restarts: list[int]
+    trained_before: Longs  # [roles], at the start of the block
+    # A held-out set is scored afresh: scores start again from nothing with this block.
+    restart: bool = False
     # Present when predictions go to a topic.
     ids: Strings | None
 

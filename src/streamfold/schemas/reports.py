@@ -7,23 +7,44 @@ import msgspec
 
 
 class ClassScores(msgspec.Struct, kw_only=True):
-    precision: float | None
-    recall: float | None
-    f_beta: float | None
+    """One class against the rest, or an average of classes."""
+
+    precision: float | None = None
+    recall: float | None = None
+    f_beta: float | None = None
+    # These two need the samples' ranks, so they have no fading form.
+    auc: float | None = None
+    average_precision: float | None = None
 
 
-class Scores(msgspec.Struct, kw_only=True):
-    accuracy: float | None
-    kappa: float | None
-    kappa_t: float | None
-    kappa_m: float | None
-    auc: float | None
+class Scores(ClassScores, kw_only=True):
+    """The inherited scores are the positive class's or, if there is none, the macro average."""
+
+    accuracy: float | None = None
+    error: float | None = None
+    kappa: float | None = None
+    kappa_t: float | None = None
+    kappa_m: float | None = None
+    kappa_band: str | None = None
+    balanced_accuracy: float | None = None
+    g_mean: float | None = None
+    mcc: float | None = None
+    log_loss: float | None = None
+    macro: ClassScores | None = None
+    weighted: ClassScores | None = None
+
+
+class MeanScores(Scores, kw_only=True):
+    """Averaged over folds."""
+
+    per_class: dict[str, ClassScores] | None = None
 
 
 class FoldReport(Scores, kw_only=True):
     tested: int
     trained: int
-    window: Scores
+    window: Scores | None
+    fading: Scores | None
 
 
 class Drift(msgspec.Struct, kw_only=True):
@@ -32,28 +53,52 @@ class Drift(msgspec.Struct, kw_only=True):
     sample: int
 
 
-class ModelReport(Scores, kw_only=True):
+class Roc(msgspec.Struct, kw_only=True):
+    """True positive rates at fixed false positive rates, averaged as `auc` is."""
+
+    false_positive_rate: list[float]
+    true_positive_rate: list[float]
+
+
+class ModelReport(MeanScores, kw_only=True):
     """Cumulative scores, averaged over folds. The same on every engine, for the same input."""
 
-    window: Scores
-    fading: Scores
+    window: MeanScores
+    fading: MeanScores
     folds: list[FoldReport]
     # Summed over folds: a row per true class, a column per predicted class, and a last for null.
     confusion: list[list[int]] | None
+    roc: Roc | None
+    # By baseline: whether the model was right more often, on the samples that it was scored on.
+    beats: dict[str, bool | None]
     drift_count: int
     # Those since the last scheduled report.
     drifts: list[Drift]
 
 
+class BaselineReport(Scores, kw_only=True):
+    """A baseline names a class and gives no probabilities, so it has no AUC or log loss."""
+
+    window: Scores
+
+
 class Comparison(msgspec.Struct, kw_only=True):
+    """`a` is ranked above `b`, and `difference` is a's score less b's."""
+
     a: str
     b: str
     metric: str
-    test: str | None
-    difference: float | None
-    interval: tuple[float, float] | None
-    p_value: float | None
-    p_adjusted: float | None
+    test: str | None = None
+    # How many folds, or blocks of the stream, were paired.
+    pairs: int = 0
+    difference: float | None = None
+    interval: tuple[float, float] | None = None  # 95%
+    p_value: float | None = None
+    # Holm's, over the leader against each other model. Null for a pair without the leader.
+    p_adjusted: float | None = None
+    sign_p_value: float | None = None
+    # Set when there is too little to tell, to the reason.
+    too_little: str | None = None
 
 
 class ModelSize(msgspec.Struct, kw_only=True):
@@ -96,12 +141,18 @@ class Report(msgspec.Struct, kw_only=True):
     counts: Counts
     validation: str
     classes: list[str]
+    # Null if there are more than two classes and the job names none.
     positive: str | None
     models: dict[str, ModelReport]
-    baselines: dict[str, Scores]
+    baselines: dict[str, BaselineReport]
     # Best first.
     ranking: list[str]
+    ranked_by: str
     comparisons: list[Comparison]
     verdict: str
+    # Sentences to show with the verdict: unbeaten baselines, a positive class that never came.
+    notes: list[str]
+    # Detail that was left out to keep the message small enough for Kafka.
+    omitted: list[str] = []
     sizes: dict[str, ModelSize]
     seconds: Timing | None = None

@@ -1,0 +1,130 @@
+"""Ranks the models, and picks for each pair the test that is valid under the scheme."""
+
+from itertools import combinations
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from streamfold.evaluation.counts import STRETCHES, TESTED, WRONG
+from streamfold.evaluation.metrics import mean
+from streamfold.evaluation.significance import block_t, combined_f, holm, wilcoxon
+from streamfold.evaluation.validation import Cross, Scheme
+from streamfold.schemas.arrays import Floats, Longs
+from streamfold.schemas.reports import Comparison
+
+LEVEL = 0.05
+_BLOCKS = 8
+_SMALLEST_BLOCK = 25
+
+
+class Stretches(NamedTuple):
+    """Tested and wrong samples in each run of 2^shift samples of the stream."""
+
+    counts: Longs  # [STRETCHES, 2]
+    shift: int
+
+    def at(self, shift: int) -> Longs:
+        """The counts in stretches at least as long as these."""
+        if shift == self.shift:
+            return self.counts
+        joined = self.counts.reshape(-1, min(1 << shift - self.shift, STRETCHES), 2).sum(axis=1)
+        return np.concatenate([joined, np.zeros((STRETCHES - len(joined), 2), np.int64)])
+
+    @classmethod
+    def sum(cls, parts: list["Stretches"]) -> "Stretches":
+        shift = max(part.shift for part in parts)
+        return cls(np.sum([part.at(shift) for part in parts], axis=0), shift)
+
+
+class Standing(NamedTuple):
+    """What comparisons need to know of a model."""
+
+    tested: list[int]  # by fold
+    scores: dict[str, Floats]  # by metric, then fold
+    stretches: Stretches
+
+
+def compare(
+    scheme: Scheme, standings: dict[str, Standing]
+) -> tuple[str, list[str], list[Comparison]]:
+    """The metric that decides, the models from best to worst, and each pair's comparison."""
+    # A model that joined a running job has met other samples, so its folds cannot be paired.
+    alike = len({tuple(standing.tested) for standing in standings.values()}) == 1
+    test = _fold_test(scheme) if alike else None
+    metric = "kappa" if test else "accuracy"
+    scores = {
+        spec: mean(standing.scores[metric], axis=0) if alike else _shared_accuracy(spec, standings)
+        for spec, standing in standings.items()
+    }
+    ranking = sorted(
+        standings, key=lambda spec: np.inf if np.isnan(scores[spec]) else -scores[spec]
+    )
+    comparisons = []
+    for a, b in combinations(ranking, 2):
+        blank = Comparison(a=a, b=b, metric=metric)
+        if test:
+            differences = standings[a].scores[metric] - standings[b].scores[metric]
+            comparisons.append(_over_folds(blank, test, differences, len(ranking) - 1))
+        else:
+            comparisons.append(_over_blocks(blank, standings[a], standings[b]))
+    with_leader = comparisons[: len(ranking) - 1]
+    p_values = [1.0 if pair.p_value is None else pair.p_value for pair in with_leader]
+    for pair, adjusted in zip(with_leader, holm(p_values), strict=True):
+        pair.p_adjusted = None if pair.p_value is None else adjusted
+    return metric, ranking, comparisons
+
+
+def _fold_test(scheme: Scheme) -> str | None:
+    """Folds that share test samples share their luck too, and a test over them would cry wolf."""
+    if not (isinstance(scheme, Cross) and scheme.tests_disjoint):
+        return None
+    if scheme.c == 1:
+        return "wilcoxon"
+    return "5x2-f" if (scheme.k, scheme.c) == (2, 5) else None
+
+
+def _over_folds(blank: Comparison, test: str, differences: Floats, rivals: int) -> Comparison:
+    defined = differences[~np.isnan(differences)]
+    if len(defined) < len(differences):
+        return msgspec.structs.replace(blank, too_little="kappa is undefined in some folds")
+    outcome = wilcoxon(defined) if test == "wilcoxon" else combined_f(defined.reshape(5, 2))
+    pair = msgspec.structs.replace(blank, test=test, pairs=len(defined), **outcome._asdict())
+    # Even a win in every fold has a p-value of 2 / 2^k, before Holm's adjustment.
+    needed = int(np.log2(2 * rivals / LEVEL)) + 1
+    if test == "wilcoxon" and len(defined) < needed:
+        pair.too_little = f"{len(defined)} folds cannot show a difference; use k={needed} or more"
+    return pair
+
+
+def _over_blocks(blank: Comparison, a: Standing, b: Standing) -> Comparison:
+    ours, theirs = _shared([a, b])
+    sizes, gains = ours[:, TESTED], theirs[:, WRONG] - ours[:, WRONG]
+    total = int(sizes.sum())
+    pair = msgspec.structs.replace(blank, difference=float(gains.sum() / total) if total else None)
+    # Stretches are dealt into blocks with about as many tested samples each.
+    block = (np.cumsum(sizes) - sizes) * _BLOCKS // max(total, 1)
+    block_sizes, block_gains = (np.bincount(block, part, _BLOCKS) for part in (sizes, gains))
+    if block_sizes.min() < _SMALLEST_BLOCK * len(a.tested):
+        pair.too_little = "too few samples have been tested"
+        return pair
+    outcome = block_t(block_gains.astype(np.float64), block_sizes.astype(np.float64))
+    return msgspec.structs.replace(pair, test="block-t", pairs=_BLOCKS, **outcome._asdict())
+
+
+def _shared(standings: list[Standing]) -> Longs:
+    """Each model's counts in the stretches where all were tested on the same samples."""
+    shift = max(standing.stretches.shift for standing in standings)
+    counts = np.stack([standing.stretches.at(shift) for standing in standings])
+    tested = counts[..., TESTED]
+    shared: Longs = counts[:, (tested == tested[0]).all(axis=0) & (tested[0] > 0)]
+    return shared
+
+
+def _shared_accuracy(spec: str, standings: dict[str, Standing]) -> Floats:
+    """On the samples that all models have met or, until there are some, on the model's own."""
+    own = standings[spec]
+    counts = _shared([own, *standings.values()])[0].sum(axis=0)
+    if counts[TESTED] == 0:
+        return mean(own.scores["accuracy"], axis=0)
+    return np.asarray(1 - counts[WRONG] / counts[TESTED])
