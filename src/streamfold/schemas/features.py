@@ -22,6 +22,8 @@ class Schema(msgspec.Struct, frozen=True, kw_only=True):
     text: tuple[str, ...] = ()
     id: str | None = None
     weight: str | None = None
+    # Columns in which NA is a name, as it is among country codes, and not a missing value.
+    keeps_na: tuple[str, ...] = ()
     # Column to the reason that it is not used.
     left_out: dict[str, str] = {}
     # Column to what looks odd about it, though it is used.

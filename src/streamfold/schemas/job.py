@@ -24,6 +24,10 @@ class Job(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True)
     text: Annotated[tuple[str, ...], Meta(description="Columns that hold free text.")] = ()
     id: Annotated[str | None, Meta(description="The column that names a sample.")] = None
     weight: Annotated[str | None, Meta(description="The column of training weights.")] = None
+    decimal: Annotated[
+        Literal["point", "comma"] | None,
+        Meta(description="The decimal mark of a CSV file whose numbers leave it open."),
+    ] = None
 
     models: Annotated[
         tuple[str, ...],

@@ -17,3 +17,9 @@ MODELS = 32
 PENDING = 1 << 25
 # In a held-out set or a chunk.
 KEPT_SAMPLES = 1_000_000
+# Types are inferred from this many good records, out of at most twice as many.
+INFERENCE_ROWS = 2_000
+ID_BYTES = 1_000
+WEIGHT = 1e9
+# How much of a rejected record is kept.
+REJECTION_BYTES = 1 << 16
