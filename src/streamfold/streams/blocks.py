@@ -1,0 +1,84 @@
+"""Taking rows from packed blocks, and joining them."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from streamfold.schemas.arrays import Longs
+from streamfold.schemas.blocks import MISSING, Coded, Origins, PackedBlock, Strings
+from streamfold.schemas.ragged import concat_ragged, take_ragged
+
+
+def take(block: PackedBlock, rows: Longs) -> PackedBlock:
+    """Some rows, in the order given. Rejections and counts belong to no row, and stay behind."""
+    return PackedBlock(
+        numbers=block.numbers[rows],
+        categories=[_take_coded(column, rows) for column in block.categories],
+        words=take_ragged(block.words, rows),
+        labels=_take_coded(block.labels, rows),
+        weights=None if block.weights is None else block.weights[rows],
+        ids=None if block.ids is None else take_ragged(block.ids, rows),
+        origins=None if block.origins is None else take_origins(block.origins, rows),
+        lines=None if block.lines is None else block.lines[rows],
+    )
+
+
+def take_origins(origins: Origins, rows: Longs) -> Origins:
+    return Origins(*(getattr(origins, name)[rows] for name in Origins.__struct_fields__))
+
+
+def concat(blocks: Sequence[PackedBlock]) -> PackedBlock:
+    """One or more blocks of one schema as one, with all their rejections and counts."""
+    if len(blocks) == 1:
+        return blocks[0]
+    columns = zip(*(block.categories for block in blocks), strict=True)
+    joined = PackedBlock(
+        numbers=np.concatenate([block.numbers for block in blocks]),
+        categories=[_concat_coded(column) for column in columns],
+        words=concat_ragged([block.words for block in blocks]),
+        labels=_concat_coded([block.labels for block in blocks]),
+        rejections=[rejection for block in blocks for rejection in block.rejections],
+        unknown_keys=dict(sum((Counter(block.unknown_keys) for block in blocks), Counter())),
+        tombstones=sum(block.tombstones for block in blocks),
+        late=sum(block.late for block in blocks),
+    )
+    if any(block.weights is not None for block in blocks):
+        joined.weights = np.concatenate(
+            [np.ones(len(block)) if block.weights is None else block.weights for block in blocks]
+        )
+    if any(block.ids is not None for block in blocks):
+        joined.ids = concat_ragged([block.ids or _no_ids(len(block)) for block in blocks])
+    if origins := [block.origins for block in blocks if block.origins is not None]:
+        fields = Origins.__struct_fields__
+        joined.origins = Origins(
+            *(np.concatenate([getattr(part, name) for part in origins]) for name in fields)
+        )
+    if lines := [block.lines for block in blocks if block.lines is not None]:
+        joined.lines = np.concatenate(lines)
+    return joined
+
+
+def _no_ids(count: int) -> Strings:
+    return Strings(np.zeros(count + 1, np.int64), np.zeros(0, np.uint8))
+
+
+def _take_coded(column: Coded, rows: Longs) -> Coded:
+    """Unused names are dropped, or they would pile up in a buffer that is cut and refilled."""
+    codes = column.codes[rows]
+    used = np.zeros(len(column.names) + 1, np.bool_)
+    used[codes] = True
+    if used[:-1].all():
+        return Coded(codes, column.names)
+    renumbered = np.cumsum(used, dtype=np.int32) - 1
+    renumbered[-1] = MISSING
+    return Coded(renumbered[codes], [column.names[code] for code in np.flatnonzero(used[:-1])])
+
+
+def _concat_coded(columns: Sequence[Coded]) -> Coded:
+    numbers: dict[str, int] = {}
+    parts = []
+    for column in columns:
+        codes = [numbers.setdefault(name, len(numbers)) for name in column.names]
+        parts.append(np.array([*codes, MISSING], np.int32)[column.codes])
+    return Coded(np.concatenate(parts), list(numbers))

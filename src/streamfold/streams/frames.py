@@ -1,0 +1,203 @@
+"""polars and pandas frames, (X, y) and Parquet files, as tables."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from streamfold.errors import StreamfoldError
+from streamfold.schemas import limits
+from streamfold.schemas.arrays import Flags, Floats
+from streamfold.schemas.features import Schema
+from streamfold.streams.cells import Cells
+from streamfold.streams.numbers import Grid, Notation, read_numbers
+from streamfold.streams.readers import TABLE_ROWS
+from streamfold.streams.strings import strings_of
+from streamfold.streams.table import TABLE_CELLS, Fault, Kind, Table, shown
+
+
+@dataclass(kw_only=True)
+class FrameTable(Table):
+    frame: pl.DataFrame
+    _cells: dict[str, Cells] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return self.frame.height
+
+    def cells(self, name: str) -> Cells:
+        if name not in self._cells:
+            starts, data = strings_of(_as_text(self.frame[name]))
+            bounds = starts.astype(np.int32)
+            self._cells[name] = Cells(data, bounds[:-1], bounds[1:])
+        return self._cells[name]
+
+    def numbers(self, names: Sequence[str]) -> Floats:
+        if not names:
+            return np.empty((len(self), 0))
+        columns = [self._as_numbers(name) for name in names]
+        numbers = pl.DataFrame(columns).to_numpy(order="c", writable=True)
+        # Adding 0 makes -0 and 0 one value, as they are in text.
+        numbers += 0.0
+        return numbers
+
+    def raw(self, row: int) -> bytes:
+        cells = self.frame.slice(row, 1).iter_columns()
+        return pl.DataFrame([_as_text(cell) for cell in cells]).write_ndjson().rstrip().encode()
+
+    def quoted(self, name: str) -> Flags:
+        column = self.frame[name]
+        return column.is_not_null().to_numpy() & (column.dtype == pl.String)
+
+    def compound(self, name: str) -> Flags:
+        column = self.frame[name]
+        return column.is_not_null().to_numpy() & column.dtype.is_nested()
+
+    def misshapen(self, names: Sequence[str]) -> dict[int, Fault]:
+        for name in names:
+            if self.frame[name].dtype.is_nested():
+                raise StreamfoldError(f"The column {shown(name)} holds lists, not single values.")
+        return {}
+
+    def _as_numbers(self, name: str) -> pl.Series:
+        column = self.frame[name]
+        if column.dtype.is_integer() or column.dtype.is_float():
+            return column.cast(pl.Float64)
+        data, starts, ends = self.cells(name)
+        grid = Grid(data, starts.reshape(-1, 1), ends.reshape(-1, 1))
+        return pl.Series(name, read_numbers(grid, [0], [Notation.PLAIN])[:, 0])
+
+
+class FrameReader:
+    def __init__(self, frame: pl.DataFrame | pl.LazyFrame, name: str) -> None:
+        self._frame, self._name = frame, name
+        self._done = 0
+        self._total = frame.height if isinstance(frame, pl.DataFrame) else None
+
+    @classmethod
+    def of_parquet(cls, source: str | bytes, name: str) -> "FrameReader":
+        reader = cls(pl.scan_parquet(source, glob=False), name)
+        try:
+            reader._total = reader._frame.lazy().select(pl.len()).collect().item()
+        except (pl.exceptions.PolarsError, OSError) as error:
+            raise reader._unreadable(error) from None
+        return reader
+
+    def sample(self) -> Table:
+        try:
+            return self._table(self._frame.lazy().head(2 * limits.INFERENCE_ROWS).collect(), 0)
+        except (pl.exceptions.PolarsError, OSError) as error:
+            raise self._unreadable(error) from None
+
+    def tables(self, schema: Schema | None) -> Iterator[Table]:
+        frame = self._frame
+        rows = min(TABLE_ROWS, 1 + TABLE_CELLS // max(1, len(frame.collect_schema())))
+        try:
+            if isinstance(frame, pl.DataFrame):
+                batches = frame.iter_slices(rows)
+            else:
+                batches = frame.collect_batches(chunk_size=rows)
+            for batch in batches:
+                self._done += batch.height
+                yield self._table(batch, self._done - batch.height)
+        except (pl.exceptions.PolarsError, OSError) as error:
+            raise self._unreadable(error) from None
+
+    def progress(self) -> float | None:
+        return self._done / self._total if self._total else None
+
+    def _table(self, frame: pl.DataFrame, before: int) -> FrameTable:
+        frame = pl.DataFrame([part for column in frame.iter_columns() for part in _flat(column)])
+        categories = [
+            name
+            for name, kind in frame.schema.items()
+            if isinstance(kind, pl.Categorical | pl.Enum)
+        ]
+        return FrameTable(
+            names=frame.columns,
+            lines=np.arange(before + 1, before + frame.height + 1),
+            declared=dict.fromkeys(categories, Kind.NOMINAL),
+            frame=frame,
+        )
+
+    def _unreadable(self, error: Exception) -> StreamfoldError:
+        return StreamfoldError(f"Cannot read {self._name}: {str(error).splitlines()[0]}")
+
+
+def as_frame(data: Any, target: str | None) -> pl.DataFrame | pl.LazyFrame:
+    """A frame, an array, or (X, y), whose y becomes the last column."""
+    if isinstance(data, tuple) and len(data) == 2:
+        features = as_frame(data[0], None).lazy().collect()
+        name = getattr(data[1], "name", None)
+        labels = _column(target or (name if name and isinstance(name, str) else "y"), data[1])
+        if len(labels) != features.height:
+            raise StreamfoldError(f"X has {features.height:,} rows, but y has {len(labels):,}.")
+        if labels.name in features.columns:
+            raise StreamfoldError(f"X has the column {shown(labels.name)}, which is the target.")
+        return features.hstack([labels])
+    if isinstance(data, pl.DataFrame | pl.LazyFrame):
+        return data
+    if hasattr(data, "iloc") and hasattr(data, "columns"):
+        names = [str(name) for name in data.columns]
+        if len(set(names)) < len(names):
+            raise StreamfoldError("Two columns of the frame have one name. Rename one of them.")
+        return pl.DataFrame([_column(name, data.iloc[:, at]) for at, name in enumerate(names)])
+    if hasattr(data, "toarray"):
+        data = data.toarray()
+    array = data if isinstance(data, np.ndarray) else np.array(data, dtype=object)
+    if array.ndim != 2:
+        raise StreamfoldError(
+            f"Expected a path, a pandas or polars frame, or (X, y) with X a table; "
+            f"got {type(data).__name__} with {array.ndim} dimensions."
+        )
+    # Padded, so that the order by name is the order of the columns.
+    digits = len(str(array.shape[1] - 1))
+    return pl.DataFrame([_column(f"x{at:0{digits}}", column) for at, column in enumerate(array.T)])
+
+
+def _column(name: str, values: Any) -> pl.Series:
+    """polars would need pyarrow for most pandas columns, and refuses those of mixed types."""
+    if isinstance(values, pl.Series):
+        return values.alias(name)
+    kind = getattr(values, "dtype", None)
+    if str(kind) == "category":
+        categories = _as_text(_column(name, values.cat.categories.to_series()))
+        codes = pl.Series(values.cat.codes.to_numpy()).replace(-1, None)
+        return categories.gather(codes).cast(pl.Categorical)
+    if hasattr(values, "isna") and not (isinstance(kind, np.dtype) and kind.kind in "biuf"):
+        values = np.where(values.isna(), None, values.astype(object))
+    array = np.asarray(values) if hasattr(values, "shape") else np.array(values, dtype=object)
+    if array.ndim == 2 and array.shape[1] == 1:
+        array = array[:, 0]
+    if array.ndim != 1:
+        raise StreamfoldError(
+            f"{shown(name)} must have one value a row, not the shape {array.shape}."
+        )
+    if array.dtype != object:
+        return pl.Series(name, array)
+    items = array.tolist()
+    kinds = set(map(type, items)) - {type(None)}
+    if kinds <= {int, float} or kinds <= {dict} or kinds in ({str}, {bool}, {list}):
+        return pl.Series(name, items, pl.Float64 if float in kinds else None, strict=False)
+    return pl.Series(name, [None if item is None else str(item) for item in items], pl.String)
+
+
+def _flat(column: pl.Series) -> Iterator[pl.Series]:
+    if column.dtype != pl.Struct:
+        yield column
+        return
+    for part in column.struct.unnest().iter_columns():
+        yield from _flat(part.alias(f"{column.name}.{part.name}"))
+
+
+def _as_text(column: pl.Series) -> pl.Series:
+    if column.dtype.is_nested():
+        return pl.Series(column.name, dtype=pl.String).extend_constant(None, len(column))
+    if column.dtype == pl.Object:
+        return _as_text(_column(column.name, column.to_numpy()))
+    if column.dtype == pl.Binary:
+        return column.bin.encode("hex")
+    if column.dtype == pl.Duration:
+        return (column.dt.total_microseconds() / 1e6).cast(pl.String)
+    return (column.fill_nan(None) if column.dtype.is_float() else column).cast(pl.String)

@@ -1,0 +1,121 @@
+"""A file or standard input, as a buffer of whole lines."""
+
+import bz2
+import codecs
+import gzip
+import io
+import lzma
+import sys
+import zlib
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from streamfold.errors import StreamfoldError
+from streamfold.schemas import limits
+
+_CHUNK = 1 << 21
+_HEAD_BYTES = 1 << 25
+_LONGEST_LINE = 1 << 26
+_UNPACKERS: dict[bytes, Any] = {
+    b"\x1f\x8b": gzip.open,
+    b"BZh91AY": bz2.open,
+    b"\xfd7zXZ": lzma.open,
+}
+
+
+class Text:
+    """`lines` ends with a newline, and starts at line number `line` of the file."""
+
+    def __init__(self, path: str) -> None:
+        self.name = "standard input" if path == "-" else path
+        self.lines, self.line, self.ended = b"", 1, False
+        self._rest, self._size, self._done = b"", 0, 0
+        self._opened = ExitStack()
+        try:
+            if path == "-":
+                self._file: Any = sys.stdin.buffer
+            else:
+                self._file = self._opened.enter_context(Path(path).expanduser().open("rb"))
+                self._size = Path(path).expanduser().stat().st_size
+        except OSError as error:
+            raise StreamfoldError(f"Cannot read {path}: {error.strerror}.") from None
+        self._stream: io.BufferedReader = self._file
+        for magic, unpack in _UNPACKERS.items():
+            if self._file.peek(8).startswith(magic):
+                self._stream = self._opened.enter_context(unpack(self._file))
+        self.seekable = bool(self._size) and self._stream is self._file
+        self._rest = self._read().removeprefix(codecs.BOM_UTF8)
+        self.start = self._rest[:_CHUNK]
+        # Old Macs, and some spreadsheets on new ones, end a line with a return alone.
+        self._returns = self.start.count(b"\r") > 2 * self.start.count(b"\n")
+
+    def read_head(self) -> None:
+        """Buffer enough for inference."""
+        wanted = 2 * limits.INFERENCE_ROWS
+        while not self.ended and len(self.lines) < _HEAD_BYTES and self.lines.count(b"\n") < wanted:
+            self.read_more()
+
+    def read_more(self) -> None:
+        """Add at least one line, unless the text has ended."""
+        while not self.ended:
+            more = self._read()
+            self.ended = not more
+            text = self._rest + more
+            if self._returns:
+                text = text.replace(b"\r", b"\n")
+            if self.ended and text and not text.endswith(b"\n"):
+                text += b"\n"
+            end = text.rfind(b"\n") + 1
+            self.lines, self._rest = self.lines + memoryview(text)[:end], text[end:]
+            if end:
+                return
+            if len(text) > _LONGEST_LINE:
+                raise StreamfoldError(
+                    f"Line {self.line + self.lines.count(10)} of {self.name} runs on for more than "
+                    f"{_LONGEST_LINE:,} bytes; the limit for a row is {limits.RECORD_BYTES:,}."
+                )
+
+    def read_all(self) -> bytes:
+        """Everything, untouched, for a format that is not text."""
+        return self._rest + b"".join(iter(self._read, b""))
+
+    def decoded(self, size: int, lines: int | None = None) -> str:
+        """The start of the buffer. A bad byte within so many lines means another encoding."""
+        try:
+            return self.lines[:size].decode()
+        except UnicodeDecodeError as error:
+            line = self.lines.count(b"\n", 0, error.start)
+            if lines is not None and line > lines:
+                return ""
+            raise StreamfoldError(
+                f"Line {self.line + line} of {self.name} is not UTF-8 text. Save the file as UTF-8."
+            ) from None
+
+    def consume(self, size: int, lines: int) -> None:
+        self.lines, self.line = self.lines[size:], self.line + lines
+
+    def progress(self) -> float | None:
+        if not self._size:
+            return None
+        return 1.0 if self.ended else min(1.0, self._done / self._size)
+
+    def close(self) -> None:
+        self._opened.close()
+
+    def _read(self) -> bytes:
+        parts, size = [], 0
+        try:
+            while size < _CHUNK:
+                parts.append(self._stream.read1(_CHUNK - size))
+                size += len(parts[-1])
+                # A pipe that gives little at a time is live, and its lines should not wait.
+                if len(parts[-1]) < (1 if self._size else 4096):
+                    break
+        except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+            raise StreamfoldError(
+                f"{self.name} is damaged or cut short after line {self.line}: {error}."
+            ) from None
+        if self._size:
+            self._done = self._file.tell()
+        return b"".join(parts)

@@ -1,0 +1,54 @@
+"""Free text to hashed words. Saved models depend on every choice here, so none may change."""
+
+from itertools import repeat
+from zlib import crc32
+
+import numpy as np
+import polars as pl
+
+from streamfold.schemas import limits
+from streamfold.schemas.arrays import Ints, Longs
+from streamfold.schemas.blocks import Strings, Words
+from streamfold.streams.strings import series_of
+
+# Scripts that are written without spaces. Each character is a word, as is each pair in a row.
+_UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}ー]"
+# Currency signs and emoji say as much as words do.
+_WORD = rf"[\w--{_UNSPACED}]+|{_UNSPACED}|[\p{{Sc}}\p{{So}}]"
+_PAIR = f"{_UNSPACED}{{2}}"
+
+
+def hash_words(columns: dict[str, Strings]) -> Words:
+    """The words of each row. A word has another bucket in each column."""
+    found = [part for name, texts in columns.items() for part in _hashed(name, texts)]
+    counts = [counts for counts, _ in found]
+    starts = np.concatenate([[0], np.cumsum(np.sum(counts, axis=0))])
+    if len(found) == 1:
+        return Words(starts, found[0][1])
+    rows = np.concatenate([np.repeat(np.arange(len(part)), part) for part in counts])
+    buckets = np.concatenate([buckets for _, buckets in found])
+    return Words(starts, buckets[np.argsort(rows, kind="stable")])
+
+
+def _hashed(name: str, strings: Strings) -> list[tuple[Longs, Ints]]:
+    texts = series_of(strings)
+    seed = crc32(name.encode())
+    if strings.data.max(initial=0) < 0x80:
+        return [_buckets(texts.str.to_lowercase().str.extract_all(r"[0-9a-z_]+|\$"), seed)]
+    texts = texts.str.normalize("NFKC").str.to_lowercase()
+    matches = [texts.str.extract_all(_WORD)]
+    if texts.str.contains(_PAIR).any():
+        # Matches cannot overlap, so the pairs at odd places are found with each run's first cut.
+        shifted = texts.str.replace_all(f"{_UNSPACED}({_UNSPACED}*)", " ${1}")
+        matches += [texts.str.extract_all(_PAIR), shifted.str.extract_all(_PAIR)]
+    return [_buckets(words, seed) for words in matches]
+
+
+def _buckets(matches: pl.Series, seed: int) -> tuple[Longs, Ints]:
+    """How many words each row has, and their buckets. Each distinct word is hashed once."""
+    words = matches.explode().drop_nulls()
+    distinct = words.unique()
+    hashes = np.fromiter(map(crc32, distinct.cast(pl.Binary).to_list(), repeat(seed)), np.int64)
+    places = words.cast(pl.Enum(distinct)).to_physical().to_numpy()
+    buckets = (hashes % limits.WORD_BUCKETS).astype(np.int32)[places]
+    return matches.list.len().to_numpy().astype(np.int64), buckets
