@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from numba import types
+from numba.core import cgutils
 from numba.np.arrayobj import populate_array
 from numpy.typing import NDArray
 
@@ -64,18 +65,22 @@ def give_back(pool: Record, links: NDArray[Any], first: int, count: int) -> None
 
 
 @intrinsic
-def view(_: Any, array: Any, offset: Any, count: Any, kind: Any) -> Any:
-    """`count` elements of a dtype, from a byte offset in an array, sharing its memory."""
-    result = types.Array(kind.dtype, 1, "C")
+def view(_: Any, array: Any, offset: Any, shape: Any, kind: Any) -> Any:
+    """An array of the given shape and dtype, at a byte offset in the memory of another."""
+    # Without reference counting, numba lets a function return a new memoryview but no new array.
+    result = types.MemoryView(kind.dtype, len(shape), "C")
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
         source = context.make_array(array)(context, builder, args[0])
         target = context.make_array(result)(context, builder)
         start = builder.bitcast(source.data, context.get_value_type(types.voidptr))
-        size = context.get_abi_sizeof(context.get_data_type(result.dtype))
         data = builder.bitcast(builder.gep(start, [args[1]]), target.data.type)
+        size = context.get_abi_sizeof(context.get_data_type(result.dtype))
+        lengths = cgutils.unpack_tuple(builder, args[2])
         strides = [context.get_constant(types.intp, size)]
-        populate_array(target, data, [args[2]], strides, size, meminfo=None)
+        for length in lengths[:0:-1]:
+            strides.insert(0, builder.mul(strides[0], length))
+        populate_array(target, data, lengths, strides, size, meminfo=None)
         return target._getvalue()
 
-    return result(array, types.intp, types.intp, kind), emit
+    return result(array, types.intp, types.UniTuple(types.intp, len(shape)), kind), emit

@@ -1,0 +1,46 @@
+"""Online bagging."""
+
+from streamfold.learners.base import Learner, Seat
+from streamfold.learners.catalog import resolve_model
+from streamfold.learners.ensembles.members import EnsembleOptions, blamed_on, new_member
+from streamfold.learners.ensembles.weights import resampled
+from streamfold.schemas.arrays import Floats, Longs, State
+from streamfold.schemas.blocks import Events
+from streamfold.schemas.reports import ModelSize
+
+
+class Bagging(Learner[EnsembleOptions]):
+    """Members that each learn every sample a random number of times, and vote.
+
+    Oza and Russell, "Online bagging and boosting", AISTATS 2001. An instance is one member.
+
+        streamfold run stream.csv --model "bagging:members=20,base=(hoeffding-tree:grace=50)"
+    """
+
+    options_type = EnsembleOptions
+
+    def __init__(self, options: EnsembleOptions, seat: Seat) -> None:
+        super().__init__(options, seat)
+        self.model = new_member(options.base, seat)
+
+    @classmethod
+    def units(cls, options: EnsembleOptions) -> int:
+        return options.members
+
+    @classmethod
+    def reads_text(cls, options: EnsembleOptions) -> bool:
+        return resolve_model(options.base).reads_text
+
+    def process(self, events: Events, votes: Floats) -> Longs:
+        weight = resampled(1.0, self.seat.key, events.sample, events.weight)
+        drifts = self.model.process(events._replace(weight=weight), votes)
+        return blamed_on(self.seat.member, drifts) if len(drifts) else drifts
+
+    def state(self) -> State:
+        return {"model": self.model.state()}
+
+    def restore(self, state: State) -> None:
+        self.model.restore(state["model"])
+
+    def size(self) -> ModelSize:
+        return self.model.size()

@@ -1,0 +1,165 @@
+"""A node's numeric features, as one normal distribution for each class and feature.
+
+Pfahringer, Holmes and Kirkby, "Handling numeric attributes in Hoeffding trees", PAKDD 2008.
+A distribution is kept as its mean and its precision, 1 / variance, and the logarithm of a class's
+precisions is kept in its `bias`. So Bayes' rule costs three operations for four features.
+"""
+
+import math
+
+import numpy as np
+
+from streamfold.compiled import inline, routine
+from streamfold.elementary import LOG_2, log
+from streamfold.lanes import (
+    LANES,
+    Lanes,
+    gather,
+    lane_numbers,
+    lane_product,
+    lane_sum,
+    load,
+    load_first,
+    maximum,
+    minimum,
+    split_exponent,
+    store,
+    where,
+    wide,
+)
+from streamfold.learners.trees.layout import LINE, VALUES, Tree, chunk_count, resize_observer
+from streamfold.learners.trees.pool import Record, Records, view
+from streamfold.schemas.arrays import Floats, Ints
+
+# Four features of one class. Prediction reads only the first cache line.
+GAUSSIANS = np.dtype([(name, "f8", LANES) for name in ("mean", "precision", "low", "high")])
+GAUSSIANS_BYTES = GAUSSIANS.itemsize
+SEEN_BYTES = 8 * LANES
+COLUMNS_BYTES = 4 * LANES
+
+# The precision of a feature that has had one value only. That value counts neither for nor
+# against the class; any other counts heavily against it, the more the further off it is.
+_CONSTANT = 1e60
+_DENSITY_ONE = 2 * math.pi
+# The precision of a feature that the class has always lacked: any value is unlikely.
+_UNSEEN = 1e-30
+
+
+@inline
+def gaussians_of(tree: Tree, stats: Record, entry: Record) -> Records:
+    chunks: Records = view(
+        tree.heap, entry.gaussians * LINE, (chunk_count(stats.numeric),), GAUSSIANS
+    )
+    return chunks
+
+
+@inline
+def seen_of(tree: Tree, stats: Record, entry: Record) -> Floats:
+    seen: Floats = view(tree.heap, entry.seen * LINE, (stats.numeric,), np.float64)
+    return seen
+
+
+@inline
+def columns_of(tree: Tree, stats: Record) -> Ints:
+    columns: Ints = view(tree.heap, stats.columns * LINE, (stats.numeric,), np.int32)
+    return columns
+
+
+@inline
+def read_numbers(tree: Tree, stats: Record, numbers: Floats) -> bool:
+    """Put the values that a node observes into the scratch row, and tell if none is missing."""
+    sums = wide(0.0)
+    for chunk in range(chunk_count(stats.numeric)):
+        at = chunk * LANES
+        if stats.columns:
+            values = gather(numbers, columns_of(tree, stats), at)
+            values = where(lane_numbers(values) < stats.numeric - at, values, 0.0)
+        else:
+            values = load_first(numbers, at, stats.numeric - at)
+        store(tree.scratch[VALUES], at, values)
+        sums += values
+    return not math.isnan(lane_sum(sums))
+
+
+@routine
+def start_gaussians(tree: Tree, stats: Record, entry: Record, complete: bool) -> None:
+    chunks = chunk_count(stats.numeric)
+    if not entry.gaussians:
+        entry.gaussians = resize_observer(tree, stats, 0, 0, chunks * GAUSSIANS_BYTES)
+        for chunk in gaussians_of(tree, stats, entry):
+            store(chunk.precision, 0, wide(_UNSEEN))
+            store(chunk.low, 0, wide(np.inf))
+            store(chunk.high, 0, wide(-np.inf))
+    if not complete and not entry.seen:
+        entry.seen = resize_observer(tree, stats, 0, 0, chunks * SEEN_BYTES)
+        for number in range(chunks):
+            store(seen_of(tree, stats, entry), number * LANES, wide(entry.observed))
+
+
+@inline
+def learn_numbers(tree: Tree, stats: Record, entry: Record, weight: float, complete: bool) -> None:
+    """West's weighted update of mean and variance, from the values in the scratch row."""
+    if not entry.gaussians or not (complete or entry.seen):
+        start_gaussians(tree, stats, entry, complete)
+    share = wide(weight / (entry.observed + weight))
+    chunks = gaussians_of(tree, stats, entry)
+    for number in range(len(chunks)):
+        chunk, at = chunks[number], number * LANES
+        values = load(tree.scratch[VALUES], at)
+        mean, precision = load(chunk.mean, 0), load(chunk.precision, 0)
+        gap = values - mean
+        if entry.seen:
+            present = values == values
+            seen = load(seen_of(tree, stats, entry), at) + where(present, wide(weight), 0.0)
+            store(seen_of(tree, stats, entry), at, seen)
+            share, gap = where(present, weight / seen, 0.0), where(present, gap, 0.0)
+        step = share * gap
+        # The variance becomes (1 - share) (variance + share gap²).
+        precision /= (1.0 - share) * (1.0 + precision * step * gap)
+        store(chunk.mean, 0, mean + step)
+        store(chunk.precision, 0, minimum(precision, _CONSTANT))
+        store(chunk.low, 0, minimum(values, load(chunk.low, 0)))
+        store(chunk.high, 0, maximum(values, load(chunk.high, 0)))
+
+
+@inline
+def class_bias(tree: Tree, stats: Record, entry: Record, skip_missing: bool) -> float:
+    """log(weight × Π sqrt(precision)). The product keeps its exponent apart, so one log serves."""
+    product, exponents = wide(1.0), wide(0.0)
+    chunks = gaussians_of(tree, stats, entry)
+    for number in range(len(chunks)):
+        precision = load(chunks[number].precision, 0)
+        if skip_missing:
+            values = load(tree.scratch[VALUES], number * LANES)
+            precision = where(values == values, precision, 1.0)
+        precision = where(precision < _CONSTANT, precision, _DENSITY_ONE)
+        product, exponent = split_exponent(product * precision)
+        exponents += exponent
+    scaled = lane_product(product) * entry.weight * entry.weight
+    return float(0.5 * (log(scaled) + LOG_2 * lane_sum(exponents)))
+
+
+@inline
+def squared_distance(tree: Tree, stats: Record, entry: Record) -> float:
+    """Σ (value - mean)² / variance, over the values in the scratch row that are not missing."""
+    sums: Lanes = wide(0.0)
+    chunks = gaussians_of(tree, stats, entry)
+    for number in range(len(chunks)):
+        gap = load(tree.scratch[VALUES], number * LANES) - load(chunks[number].mean, 0)
+        sums += maximum(gap * gap * load(chunks[number].precision, 0), 0.0)
+    return float(lane_sum(sums))
+
+
+@inline
+def copy_gaussian(chunks: Records, source: int, target: int) -> None:
+    old, new = chunks[source // LANES], chunks[target // LANES]
+    source, target = source % LANES, target % LANES
+    new.mean[target], new.precision[target] = old.mean[source], old.precision[source]
+    new.low[target], new.high[target] = old.low[source], old.high[source]
+
+
+@inline
+def blank_gaussian(chunks: Records, position: int) -> None:
+    """Make a lane past the last feature what all such lanes are: constant at 0."""
+    chunk = chunks[position // LANES]
+    chunk.mean[position % LANES], chunk.precision[position % LANES] = 0.0, _CONSTANT

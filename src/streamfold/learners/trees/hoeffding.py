@@ -1,0 +1,91 @@
+"""The Hoeffding tree, and Naive Bayes as a tree that never splits."""
+
+from typing import Annotated
+
+from msgspec import Meta
+
+from streamfold.compiled import kernel
+from streamfold.learners.base import Names, Seat
+from streamfold.learners.trees.core import TreeLearner
+from streamfold.learners.trees.growth import is_due, try_split
+from streamfold.learners.trees.layout import ROOT, Tree, pause_for
+from streamfold.learners.trees.leaves import consult, learn, lesson_at, vote
+from streamfold.learners.trees.nodes import find_leaf
+from streamfold.learners.trees.options import Smoothing, TreeOptions
+from streamfold.schemas.arrays import Floats
+from streamfold.schemas.blocks import Events
+from streamfold.schemas.spec import Options
+
+
+@kernel
+def _run(tree: Tree, events: Events, votes: Floats, start: int, voted: int) -> tuple[int, int, int]:
+    for row in range(start, len(events.weight)):
+        lesson, predict = lesson_at(events, row), events.predict[row]
+        if not (predict | (lesson.weight > 0)):
+            continue
+        reason = pause_for(tree, lesson.label, 1)
+        if reason:
+            return row, voted, reason
+        index = find_leaf(tree.nodes, ROOT, lesson.sample)
+        leaf = tree.stats[index]
+        opinion = consult(tree, leaf, lesson.sample)
+        if predict:
+            vote(tree, leaf, opinion, 1.0, votes[voted])
+            voted += 1
+        if lesson.weight > 0:
+            learn(tree, leaf, opinion, lesson)
+            tree.book.trained += 1
+            if is_due(leaf, tree.setup.grace):
+                try_split(tree, index)
+    return len(events.weight), voted, pause_for(tree, 0, 0)
+
+
+class HoeffdingTree(TreeLearner[TreeOptions]):
+    """A decision tree that splits a leaf once enough samples agree on the best feature (VFDT).
+
+    Domingos and Hulten, "Mining high-speed data streams", KDD 2000.
+
+        streamfold run stream.csv --model hoeffding-tree:grace=100,criterion=gini
+    """
+
+    options_type = TreeOptions
+
+    def run(self, events: Events, votes: Floats, row: int, voted: int) -> tuple[int, int, int]:
+        return _run(self.tree, events, votes, row, voted)
+
+
+class BayesOptions(Options, frozen=True, kw_only=True):
+    smoothing: Smoothing = 1.0
+    memory: Annotated[
+        float,
+        Meta(gt=0, le=65_536, description="MiB for categories; past it, new ones are left out."),
+    ] = 32.0
+
+
+class NaiveBayes(TreeLearner[BayesOptions]):
+    """Bayes' rule, with features taken as independent and numbers as normally distributed.
+
+    John and Langley, "Estimating continuous distributions in Bayesian classifiers", UAI 1995.
+
+        streamfold run stream.csv --model naive-bayes:smoothing=0
+    """
+
+    options_type = BayesOptions
+
+    def __init__(self, options: BayesOptions, seat: Seat) -> None:
+        super().__init__(options, seat)
+        setup, book = self.tree.setup, self.tree.book
+        # The one leaf is never split nor deactivated; the quota of its tables bounds it instead.
+        setup["grace"], setup["quota"] = float("inf"), setup["budget"] // 2
+        book["ceiling"] = book["review_at"]
+        self._make_room()
+
+    def tree_options(self) -> TreeOptions:
+        options = self.options
+        return TreeOptions(leaves="bayes", smoothing=options.smoothing, memory=options.memory)
+
+    def run(self, events: Events, votes: Floats, row: int, voted: int) -> tuple[int, int, int]:
+        return _run(self.tree, events, votes, row, voted)
+
+    def rules(self, names: Names) -> list[str]:
+        return []

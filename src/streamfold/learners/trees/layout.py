@@ -1,0 +1,196 @@
+"""Where a growing tree keeps what it knows.
+
+`nodes` and `stats` have a row for each node. All that varies in size is in blocks on the `heap`,
+found by their first line; 0 means no block. Saved models hold these arrays as they are, so a
+change to a dtype here needs a new `FORMAT`, and a way to convert the old one.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from streamfold.compiled import inline, routine
+from streamfold.lanes import LANES
+from streamfold.learners.trees.nodes import NODE
+from streamfold.learners.trees.pool import Record, Records, give_back, take, view
+from streamfold.schemas.arrays import Floats, Longs
+
+FORMAT = 1
+LINE = 64  # bytes: one line of the processor's cache
+WORDS_PER_LINE = LINE // 8
+ROOT = 1
+
+# A node's observers are its Gaussians and its tables.
+FRESH = 0  # it gets them with its first sample
+ACTIVE = 1
+INACTIVE = 2  # it has none, and only counts classes
+
+STATS = np.dtype(
+    [
+        ("weight", "f8"),  # of all classes, with what the parent's split handed down
+        ("top_weight", "f8"),
+        ("tried_at", "f8"),  # `weight` at the last attempt to split
+        ("bayes_lead", "f8"),  # the weight that Bayes got right, less what the majority got right
+        ("top_class", "i4"),
+        ("classes", "i4"),  # a block of CLASS, by label
+        ("width", "i4"),  # its length
+        ("status", "i4"),
+        ("numeric", "i4"),  # how many numeric features it observes
+        ("columns", "i4"),  # a block of int32 that lists them, unless they are all
+        ("nominal", "i4"),  # how many nominal features it observes
+        ("tables", "i4"),  # a block of TABLE, one for each
+        ("slots", "i4"),  # in all its tables
+        ("lines", "i4"),  # what its observers take, or took when it was last active
+        ("detector", "i4"),  # a block of one ADWIN, in an adaptive tree
+        ("alternate", "i4"),  # the root of a subtree that may take this node's place
+    ]
+)
+NODE_BYTES = NODE.itemsize + STATS.itemsize
+
+CLASS = np.dtype(
+    [
+        ("weight", "f8"),
+        ("observed", "f8"),  # the part of `weight` that the observers have seen
+        ("bias", "f8"),  # the part of the Bayes score that is the same for every sample
+        ("gaussians", "i4"),  # a block of GAUSSIANS
+        ("seen", "i4"),  # a block of the weight seen by feature, once a value has been missing
+    ]
+)
+CLASS_BYTES = CLASS.itemsize
+
+BOOK = np.dtype(
+    [
+        ("trained", "i8"),  # samples
+        ("nodes", "i8"),
+        ("classes", "i8"),  # the greatest `width` that a node has had
+        ("slots", "i8"),  # the most `slots`
+        # The memory budget is reviewed at this many samples, or above this many bytes.
+        ("review_at", "i8"),
+        ("ceiling", "i8"),
+    ]
+)
+
+# The ways a leaf predicts.
+MAJORITY, BAYES, ADAPTIVE = range(3)
+
+SETUP = np.dtype(
+    [
+        ("key", "i8"),
+        ("numeric", "i8"),
+        ("nominal", "i8"),
+        ("subspace", "i8"),  # how many features a leaf observes
+        ("leaves", "i8"),
+        ("smoothing", "f8"),
+        ("grace", "f8"),
+        ("delta", "f8"),
+        ("tie", "f8"),
+        ("criterion", "i8"),
+        ("thresholds", "i8"),
+        ("multiway", "i8"),
+        ("min_branch", "f8"),
+        ("budget", "i8"),  # bytes
+        ("quota", "i8"),  # the bytes that one node's tables, or its children, may take
+    ]
+)
+
+ROOM = np.dtype(
+    [
+        # While nodes have no more classes and slots than this,
+        ("classes", "i8"),
+        ("slots", "i8"),
+        # a sample takes no more lines and nodes than this at each node that it trains.
+        ("lines", "i8"),
+        ("nodes", "i8"),
+        # What the kernel was about to do when it asked for room.
+        ("label", "i8"),
+        ("touches", "i8"),
+    ]
+)
+
+# The rows of `scratch`. PAIR is two rows.
+VALUES, SCORES, MERITS, CUTS, PAIR = range(5)
+SCRATCH_ROWS = PAIR + 2
+
+
+class Tree(NamedTuple):
+    nodes: Records  # NODE
+    stats: Records  # STATS
+    heap: Longs  # [lines, WORDS_PER_LINE]
+    scratch: Floats  # [SCRATCH_ROWS, the most features or classes]
+    node_pool: Record
+    heap_pool: Record
+    book: Record
+    setup: Record
+    room: Record
+
+
+# Why a kernel has returned.
+DONE, NEEDS_ROOM, NEEDS_REVIEW, DRIFTED = range(4)
+
+
+@inline
+def live_bytes(tree: Tree) -> int:
+    return int(tree.heap_pool.live * LINE + tree.node_pool.live * NODE_BYTES)
+
+
+@inline
+def pause_for(tree: Tree, label: int, touches: int) -> int:
+    """What has to happen before a sample may train `touches` nodes, or DONE if nothing."""
+    book, room = tree.book, tree.room
+    if (book.trained >= book.review_at) | (live_bytes(tree) > book.ceiling):
+        return NEEDS_REVIEW
+    if (
+        (label < room.classes)
+        & (book.slots <= room.slots)
+        & (tree.heap_pool.used + touches * room.lines < len(tree.heap))
+        & (tree.node_pool.used + touches * room.nodes < len(tree.nodes))
+    ):
+        return DONE
+    room.label, room.touches = label, touches
+    return NEEDS_ROOM
+
+
+@inline
+def class_width(classes: int) -> int:
+    """The room that a node makes for this many classes."""
+    width = 2
+    while width < classes:
+        width += LANES if LANES <= width < 64 else width
+    return width
+
+
+@inline
+def chunk_count(count: int) -> int:
+    """How many vectors hold this many numbers."""
+    return (count + LANES - 1) // LANES
+
+
+@inline
+def classes_of(tree: Tree, stats: Record) -> Records:
+    classes: Records = view(tree.heap, stats.classes * LINE, (stats.width,), CLASS)
+    return classes
+
+
+@routine
+def resize(heap: Longs, pool: Record, block: int, size: int, new_size: int) -> int:
+    """A block of `new_size` bytes in the place of one of `size`; either may be 0, for no block.
+
+    It begins with what the old one held, and goes on with zeros.
+    """
+    lines, new_lines = -(-size // LINE), -(-new_size // LINE)
+    new_block = take(pool, heap[:, 0], new_lines) if new_lines else 0
+    for line in range(new_lines):
+        for word in range(WORDS_PER_LINE):
+            heap[new_block + line, word] = heap[block + line, word] if line < lines else 0
+    if lines:
+        give_back(pool, heap[:, 0], block, lines)
+    return new_block
+
+
+@inline
+def resize_observer(tree: Tree, stats: Record, block: int, size: int, new_size: int) -> int:
+    """`resize`, for a block that is charged to a node's observers."""
+    before = tree.heap_pool.live
+    block = resize(tree.heap, tree.heap_pool, np.int64(block), np.int64(size), np.int64(new_size))
+    stats.lines += tree.heap_pool.live - before
+    return block

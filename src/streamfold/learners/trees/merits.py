@@ -1,0 +1,183 @@
+"""The best split on each feature that a node observes.
+
+Features are named by their position in the node: its numeric ones, then its nominal ones.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from streamfold.compiled import inline, routine
+from streamfold.elementary import normal_cdf
+from streamfold.lanes import (
+    LANES,
+    NARROW_LANES,
+    Lanes,
+    first_lane,
+    lane,
+    lane_maximum,
+    lane_numbers,
+    load,
+    maximum,
+    minimum,
+    narrow,
+    where,
+    wide,
+)
+from streamfold.learners.trees.criteria import (
+    GAIN_RATIO,
+    class_term,
+    hoeffding_bound,
+    impurity,
+    merit_range,
+    split_merit,
+    weighted_log,
+)
+from streamfold.learners.trees.gaussians import gaussians_of, seen_of
+from streamfold.learners.trees.layout import (
+    CLASS_BYTES,
+    CUTS,
+    MERITS,
+    NODE_BYTES,
+    PAIR,
+    Tree,
+    chunk_count,
+    classes_of,
+)
+from streamfold.learners.trees.pool import Record, view
+from streamfold.learners.trees.tables import counts_of, keys_of, tables_of
+
+# Thresholds are judged in single precision; a merit below this may be rounding error.
+LEAST_MERIT = 1e-5
+MULTIWAY_CUT = -1
+
+
+class Ranking(NamedTuple):
+    position: int  # of the best feature
+    best: float
+    second: float
+    bound: float  # Hoeffding's
+
+
+class Span(NamedTuple):
+    """The values that a numeric feature has had at a node."""
+
+    position: int
+    low: float
+    length: float
+
+
+@routine
+def rank_features(tree: Tree, stats: Record) -> Ranking:
+    """Fill the scratch rows with each feature's merit and cut.
+
+    A cut is the number of a threshold, from 1; or the slot of a category; or MULTIWAY_CUT.
+    """
+    merits, cuts = tree.scratch[MERITS], tree.scratch[CUTS]
+    classes, observed = 0, 0.0
+    for entry in classes_of(tree, stats):
+        classes += entry.weight > 0
+        observed += entry.observed
+    for chunk in range(chunk_count(stats.numeric)):
+        lows, highs = value_ranges(tree, stats, chunk)
+        for position in range(chunk * LANES, min((chunk + 1) * LANES, stats.numeric)):
+            low, high = lane(lows, position % LANES), lane(highs, position % LANES)
+            merits[position] = 0.0
+            if low < high:
+                span = Span(position, low, high - low)
+                merits[position], cuts[position] = _best_threshold(tree, stats, span, observed)
+    position = np.int64(stats.numeric)
+    for table in tables_of(tree, stats):
+        merits[position], cuts[position] = _best_partition(tree, stats, table, observed)
+        position += 1
+    winner, best, second = 0, 0.0, 0.0
+    for position in range(stats.numeric + stats.nominal):
+        winner = position if merits[position] > best else winner
+        best, second = max(best, merits[position]), max(second, min(best, merits[position]))
+    spread = merit_range(tree.setup.criterion, classes)
+    return Ranking(winner, best, second, hoeffding_bound(spread, tree.setup.delta, stats.weight))
+
+
+@inline
+def value_ranges(tree: Tree, stats: Record, chunk: int) -> tuple[Lanes, Lanes]:
+    """The least and the greatest values of four features."""
+    lows, highs = wide(np.inf), wide(-np.inf)
+    for entry in classes_of(tree, stats):
+        if entry.gaussians:
+            gaussians = gaussians_of(tree, stats, entry)[chunk]
+            lows = minimum(load(gaussians.low, 0), lows)
+            highs = maximum(load(gaussians.high, 0), highs)
+    return lows, highs
+
+
+@inline
+def weight_below(
+    tree: Tree, stats: Record, entry: Record, span: Span, steps: Lanes
+) -> tuple[float, Lanes]:
+    """A class's weight on a feature, and its share up to each step, from 0 to 1, of a span."""
+    position = np.uint64(span.position)
+    weight = seen_of(tree, stats, entry)[position] if entry.seen else entry.observed
+    chunk = gaussians_of(tree, stats, entry)[position // np.uint64(LANES)]
+    at, scale = position % np.uint64(LANES), 1.0 / span.length
+    sharpness = min(span.length * math.sqrt(chunk.precision[at]), 1e9)
+    share = normal_cdf((steps - (chunk.mean[at] - span.low) * scale) * sharpness)
+    share = where(steps >= (chunk.high[at] - span.low) * scale, 1.0, share)
+    return weight, where(steps < (chunk.low[at] - span.low) * scale, 0.0, share)
+
+
+@inline
+def _best_threshold(tree: Tree, stats: Record, span: Span, observed: float) -> tuple[float, int]:
+    """Judge evenly spaced thresholds side by side. Lane 0 is the node as it is, with no split."""
+    setup, criterion = tree.setup, tree.setup.criterion
+    best, best_cut = 0.0, 0
+    for first in range(0, setup.thresholds, NARROW_LANES - 1):
+        lanes = lane_numbers(narrow(0.0))
+        steps = where(lanes > 0, (lanes + first) / (setup.thresholds + 1), -1.0)
+        left = right = left_terms = right_terms = narrow(0.0)
+        for entry in classes_of(tree, stats):
+            if entry.gaussians:
+                weight, share = weight_below(tree, stats, entry, span, steps)
+                below, above = share * (weight / observed), (1.0 - share) * (weight / observed)
+                left += below
+                right += above
+                left_terms += class_term(criterion, below)
+                right_terms += class_term(criterion, above)
+        after = impurity(criterion, left, left_terms) + impurity(criterion, right, right_terms)
+        # Weights are shares of all that was observed, so missing values lower the gain, as in C4.5.
+        merits, known = lane(after, 0) - after, lane(right, 0)
+        if criterion == GAIN_RATIO:
+            information = weighted_log(left) + weighted_log(right)
+            merits *= known / maximum(lane(information, 0) - information, LEAST_MERIT)
+        merits = where(minimum(left, right) > setup.min_branch * known, merits, 0.0)
+        merits = where(steps < 1.0, merits, 0.0)
+        merit = lane_maximum(merits)
+        if merit > best:
+            best, best_cut = merit, first + first_lane(merits == merit)
+    return best, best_cut
+
+
+@routine
+def _best_partition(tree: Tree, stats: Record, table: Record, observed: float) -> tuple[float, int]:
+    """A branch for each category or, if that is not wanted or too large, one against the rest."""
+    if table.categories < 2:
+        return 0.0, 0
+    setup, counts = tree.setup, counts_of(tree, table.block, table.slots, stats.width)
+    totals, known = counts[table.slots], 0.0
+    for weight in totals:
+        known += weight / observed
+    if setup.multiway and table.categories * (NODE_BYTES + stats.width * CLASS_BYTES) < setup.quota:
+        merit = split_merit(setup.criterion, counts[: table.slots], setup.min_branch)
+        return known * merit, MULTIWAY_CUT
+    keys = keys_of(tree, table.block, table.slots, stats.width)
+    pair = view(tree.scratch[PAIR], 0, (2, stats.width), np.float64)
+    best, best_slot = 0.0, 0
+    for slot in range(table.slots):
+        if keys[slot]:
+            for label in range(stats.width):
+                pair[0, label] = counts[slot, label]
+                pair[1, label] = totals[label] - counts[slot, label]
+            merit = split_merit(setup.criterion, pair, setup.min_branch)
+            if merit > best:
+                best, best_slot = merit, slot
+    return known * best, best_slot

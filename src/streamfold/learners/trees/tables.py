@@ -1,0 +1,144 @@
+"""A node's nominal features, each as a hash table from category to the weight of every class.
+
+A table has slots only for the categories that its node has seen. Its block holds a row of weights
+for each slot, a row of their totals, and then a key for each slot: its category plus 1, or 0.
+"""
+
+import numpy as np
+
+from streamfold.compiled import inline, routine
+from streamfold.elementary import log
+from streamfold.lanes import LANES, Lanes, load_first, maximum, wide
+from streamfold.learners.trees.layout import LINE, Tree, resize_observer
+from streamfold.learners.trees.pool import Record, Records, view
+from streamfold.schemas.arrays import Floats, Ints
+
+TABLE = np.dtype([("feature", "i4"), ("block", "i4"), ("slots", "i4"), ("categories", "i4")])
+TABLE_BYTES = TABLE.itemsize
+
+_ABSENT = -1
+# This many counts can be multiplied without overflow.
+_FACTORS = 16
+
+
+@inline
+def tables_of(tree: Tree, stats: Record) -> Records:
+    tables: Records = view(tree.heap, stats.tables * LINE, (stats.nominal,), TABLE)
+    return tables
+
+
+@inline
+def table_bytes(slots: int, width: int) -> int:
+    return 8 * (slots + 1) * width + 4 * slots if slots else 0
+
+
+@inline
+def counts_of(tree: Tree, block: int, slots: int, width: int) -> Floats:
+    """Weights by [slot, class]; the last row holds the totals."""
+    counts: Floats = view(tree.heap, block * LINE, (slots + 1, width), np.float64)
+    return counts
+
+
+@inline
+def keys_of(tree: Tree, block: int, slots: int, width: int) -> Ints:
+    keys: Ints = view(tree.heap, block * LINE + 8 * (slots + 1) * width, (slots,), np.int32)
+    return keys
+
+
+@inline
+def find_slot(keys: Ints, category: int, key: int) -> int:
+    """The first slot on a category's way through the table that holds `key`, or _ABSENT.
+
+    Codes count up from 0, so the code itself is the best first guess.
+    """
+    slot = np.int64(category)
+    for _ in range(len(keys)):
+        slot &= len(keys) - 1
+        if keys[np.uint64(slot)] == key:
+            return int(slot)
+        if keys[np.uint64(slot)] == 0:
+            break
+        slot += category * 0x9E3779B1 >> 16 | 1
+    return _ABSENT
+
+
+@inline
+def slot_of(keys: Ints, category: int) -> int:
+    return find_slot(keys, category, category + 1) if category >= 0 else _ABSENT
+
+
+@routine
+def rebuild_table(tree: Tree, stats: Record, table: Record, slots: int, width: int) -> None:
+    """Move a table to a block with more slots or classes, or with 0 slots, to empty it."""
+    old_block, old_slots = table.block, table.slots
+    table.block = resize_observer(tree, stats, 0, 0, table_bytes(slots, width))
+    table.slots = slots
+    stats.slots += slots - old_slots
+    tree.book.slots = max(tree.book.slots, stats.slots)
+    if not slots:
+        table.categories = 0
+    elif old_slots:
+        old_keys = keys_of(tree, old_block, old_slots, stats.width)
+        old_counts = counts_of(tree, old_block, old_slots, stats.width)
+        keys = keys_of(tree, table.block, table.slots, np.int32(width))
+        counts = counts_of(tree, table.block, table.slots, np.int32(width))
+        for old in range(old_slots):
+            if old_keys[old]:
+                slot = find_slot(keys, np.int32(old_keys[old] - 1), 0)
+                keys[slot] = old_keys[old]
+                for label in range(stats.width):
+                    counts[slot, label] = old_counts[old, label]
+        for label in range(stats.width):
+            counts[slots, label] = old_counts[old_slots, label]
+    resize_observer(tree, stats, old_block, table_bytes(old_slots, stats.width), 0)
+
+
+@routine
+def _admit(tree: Tree, stats: Record, table: Record, category: int) -> int:
+    """A slot for a new category; _ABSENT if the node's tables have used up their quota."""
+    if 8 * table.categories >= 7 * table.slots:
+        slots = max(2 * table.slots, 2)
+        if table_bytes(stats.slots - table.slots + slots, stats.width) > tree.setup.quota:
+            return _ABSENT
+        rebuild_table(tree, stats, table, slots, np.int64(stats.width))
+    keys = keys_of(tree, table.block, table.slots, stats.width)
+    slot = find_slot(keys, category, 0)
+    keys[slot] = category + 1
+    table.categories += 1
+    return slot
+
+
+@inline
+def learn_categories(
+    tree: Tree, stats: Record, categories: Ints, label: int, weight: float
+) -> None:
+    for table in tables_of(tree, stats):
+        category = categories[np.uint32(table.feature)]
+        slot = slot_of(keys_of(tree, table.block, table.slots, stats.width), category)
+        if slot == _ABSENT and category >= 0:
+            slot = _admit(tree, stats, table, category)
+        if slot != _ABSENT:
+            counts = counts_of(tree, table.block, table.slots, stats.width)
+            counts[np.uint64(slot), np.uint32(label)] += weight
+            counts[np.uint32(table.slots), np.uint32(label)] += weight
+
+
+@inline
+def category_scores(tree: Tree, stats: Record, categories: Ints, first_class: int) -> Lanes:
+    """log Π P(category | class) for four classes, leaving out missing and unseen categories."""
+    scores, numerators, denominators = wide(0.0), wide(1.0), wide(1.0)
+    tables, smoothing = tables_of(tree, stats), tree.setup.smoothing
+    classes = min(stats.width, LANES)
+    for number in range(len(tables)):
+        table = tables[number]
+        category = categories[np.uint32(table.feature)]
+        slot = slot_of(keys_of(tree, table.block, table.slots, stats.width), category)
+        if slot != _ABSENT:
+            counts = counts_of(tree, table.block, table.slots, stats.width)
+            totals = load_first(counts, table.slots * stats.width + first_class, classes)
+            numerators *= load_first(counts, slot * stats.width + first_class, classes) + smoothing
+            denominators *= totals + smoothing * table.categories
+        if number % _FACTORS == _FACTORS - 1 or number == len(tables) - 1:
+            scores += log(maximum(numerators / denominators, 1e-300))
+            numerators = denominators = wide(1.0)
+    return scores
