@@ -129,8 +129,11 @@ class Dispatcher:
             casting.predict[0] = casting.score[0] = ~(tape.arrives | tape.reveals)
         if plan.roles == plan.folds:
             return casting
-        serving = (tape.arrives & plan.answers, np.zeros_like(tape.arrives), tape.reveals)
-        return _Casting(*map(np.vstack, zip(casting, serving, strict=True)))
+        return _Casting(
+            predict=np.vstack([casting.predict, tape.arrives & plan.answers]),
+            score=np.vstack([casting.score, np.zeros_like(tape.arrives)]),
+            repeats=np.vstack([casting.repeats, tape.reveals]),
+        )
 
     def _weights(self, tape: Tape, classes: list[str]) -> Floats | None:
         by_name = self._plan.job.class_weight

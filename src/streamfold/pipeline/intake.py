@@ -27,7 +27,7 @@ class Intake:
         self.unknown_keys: Counter[str] = Counter()
 
     def take(self, block: PackedBlock) -> tuple[Tape, Longs | None, list[Rejection]]:
-        """The block as a tape on which late labels do not arrive, its timestamps, and rejections."""
+        """The tape, on which a late label does not arrive; its timestamps; the rejections."""
         tape, refused = self.code(block)
         timestamps = None if block.origins is None else block.origins.timestamp
         if block.origins is not None:

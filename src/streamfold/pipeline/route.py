@@ -1,4 +1,4 @@
-"""The route step: numbers samples, joins late labels, and gives each fold its test or train role."""
+"""The route step: numbers samples, joins late labels, gives each fold its test or train role."""
 
 from collections.abc import Iterable
 from pathlib import Path

@@ -34,7 +34,7 @@ class Tape(msgspec.Struct, kw_only=True):
 
     def take(self, rows: Longs | slice) -> "Tape":
         def taken(column: Any) -> Any:
-            return take_ragged(column, rows) if isinstance(column, tuple) else column[rows]
+            return column[rows] if isinstance(column, np.ndarray) else take_ragged(column, rows)
 
         return Tape(**{name: taken(column) for name, column in self._columns().items()})
 
@@ -53,8 +53,9 @@ class Tape(msgspec.Struct, kw_only=True):
 
     @staticmethod
     def restored(state: State) -> "Tape":
-        ids = Strings(*state["ids"]) if "ids" in state else None
-        return Tape(**state | {"words": Words(*state["words"]), "ids": ids})
+        tape = Tape(**state)
+        tape.words, tape.ids = Words(*tape.words), tape.ids and Strings(*tape.ids)
+        return tape
 
     @staticmethod
     def join(tapes: Sequence["Tape"]) -> "Tape":

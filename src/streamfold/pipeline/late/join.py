@@ -63,7 +63,7 @@ class LabelJoin:
             while len(self._shelf):
                 yield self._match(self._blank, self._blank.sample, self._blank.sample)[1]
 
-    def counts(self) -> dict[str, int]:
+    def counts(self) -> dict[str, Any]:
         tally = self._ring.tally[0]
         return {"pending": len(self._shelf)} | {name: int(tally[name]) for name in COUNTED}
 
@@ -77,10 +77,15 @@ class LabelJoin:
     def _match(self, tape: Tape, ids: Longs, times: Longs) -> tuple[int, Tape]:
         spare = self._shelf.reserve(len(tape))
         room = min(_EVENTS_AT_ONCE, 1 + 2 * len(tape) + len(self._shelf))
-        out = Matches(*(np.empty(room, kind) for kind in (np.int64, np.int32, np.int32, np.bool_)))
+        out = Matches(
+            record=np.empty(room, np.int64),
+            slot=np.empty(room, np.int32),
+            label=np.empty(room, np.int32),
+            reveals=np.empty(room, np.bool_),
+        )
         records = Records(~tape.arrives, ids, times, tape.label, spare)
         used, made = match(self._ring, self._rules, records, out)
-        out = Matches(*(column[:made] for column in out))
+        out = Matches._make(column[:made] for column in out)
 
         arrives = out.record != FROM_SHELF
         waiting = out.record[arrives & (out.slot != MISSING)]

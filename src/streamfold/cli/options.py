@@ -1,0 +1,80 @@
+"""Every key of the job file as a command-line option, and the job that they make together."""
+
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any, TypeVar, get_origin, get_type_hints
+
+import typer
+
+from streamfold.errors import StreamfoldError
+from streamfold.schemas.job import Job
+from streamfold.schemas.job_file import load_job, make_job
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+_DEFAULTS = Job(source="")
+_NOT_OPTIONS = ("source", "kafka")
+_FLAGS = {"models": "--model"}
+_METAVARS = {
+    "COL": "target ignore numeric nominal text id weight",
+    "SPEC": "models validation serve",
+    "CLASS": "positive unlabelled",
+    "CLASS=FACTOR": "class_weight",
+    "SECONDS": "label_wait lateness checkpoint_every",
+    "TOPIC": "labels metrics",
+    "FILE|TOPIC": "predictions rejected",
+    "FILE.html": "report",
+    "DIR": "save load checkpoints",
+    "local|flink": "engine",
+    "WHEN": "start",
+    "MODE": "delivery",
+}
+
+
+def with_job_options(command: Command) -> Command:
+    """Give a command that takes `**options` one option for each key of the job file."""
+    own = [p for p in inspect.signature(command).parameters.values() if p.kind != p.VAR_KEYWORD]
+    keys = get_type_hints(Job, include_extras=True)
+    added = [_option(key, hint) for key, hint in keys.items() if key not in _NOT_OPTIONS]
+    command.__signature__ = inspect.Signature(own + added)  # type: ignore[attr-defined]
+    command.__annotations__ = {parameter.name: parameter.annotation for parameter in own + added}
+    return command
+
+
+def job_from(source: str, options: dict[str, Any]) -> Job:
+    """Options that were given override the job file, if the source is one."""
+    given = {key: value for key, value in options.items() if value not in (None, False, [])}
+    if "class_weight" in given:
+        given["class_weight"] = dict(map(_class_and_factor, given["class_weight"]))
+    if Path(source).suffix.lower() == ".toml":
+        return load_job(source, **given)
+    return make_job({"source": source} | given)
+
+
+def _option(key: str, hint: Any) -> inspect.Parameter:
+    """Values stay text here: the job checks them, as it does those of a file."""
+    kind, text = hint.__origin__, hint.__metadata__[-1].description
+    default = getattr(_DEFAULTS, key)
+    repeats = get_origin(kind) in (tuple, dict)
+    if repeats:
+        text += " Repeatable."
+    if default:
+        text += f" [default: {', '.join(default) if repeats else default}]"
+    metavar = next((name for name, keys in _METAVARS.items() if key in keys.split()), "N")
+    flag = _FLAGS.get(key, "--" + key.replace("_", "-"))
+    option = typer.Option(flag, help=text, metavar=metavar, show_default=False)
+    value = bool if kind is bool else list[str] | None if repeats else str | None
+    return inspect.Parameter(
+        key,
+        inspect.Parameter.KEYWORD_ONLY,
+        default=False if kind is bool else None,
+        annotation=Annotated[value, option],
+    )
+
+
+def _class_and_factor(setting: str) -> tuple[str, str]:
+    name, equals, factor = setting.rpartition("=")
+    if not equals:
+        raise StreamfoldError(f"--class-weight takes CLASS=FACTOR, not {setting!r}.")
+    return name, factor
