@@ -1,0 +1,112 @@
+"""The view of a run in progress: redrawn in a terminal, and plain lines anywhere else."""
+
+import time
+from collections import defaultdict, deque
+from typing import Self
+
+from rich.console import Group, RenderableType
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.spinner import Spinner
+
+from streamfold.report import summary
+from streamfold.report.terminal import console, say, standings_table, text
+from streamfold.schemas.messages import Rejection
+from streamfold.schemas.reports import Report
+
+_BARS = "▁▂▃▄▅▆▇█"
+_SPARK_LENGTH = 16
+_REJECTIONS_SHOWN = 10
+_RATE_REPORTS = 20
+
+
+class LiveView:
+    """Writes to standard error. Set `progress` to the share done, where that is known."""
+
+    def __init__(self) -> None:
+        self.progress: float | None = None
+        self._console = console(stderr=True)
+        self._live = Live(console=self._console, transient=True, refresh_per_second=4)
+        self._pause = 0.25 if self._console.is_terminal else 2.0
+        self._shown_at = time.monotonic()
+        self._recent: deque[tuple[float, int]] = deque(maxlen=_RATE_REPORTS)
+        self._windows: defaultdict[str, deque[float]] = defaultdict(
+            lambda: deque(maxlen=_SPARK_LENGTH)
+        )
+        self._drifts: deque[str] = deque(maxlen=3)
+        self._rejections = 0
+        self._compiled = False
+
+    def __enter__(self) -> Self:
+        if self._console.is_terminal:
+            self._live.update(Spinner("dots", "starting"))
+            self._live.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._live.stop()
+
+    @property
+    def due(self) -> bool:
+        """Whether another report would be worth the time it takes to make."""
+        return time.monotonic() - self._shown_at >= self._pause
+
+    def update(self, report: Report, always: bool = False) -> None:
+        """Plain lines are at least two seconds apart, unless `always`."""
+        self._recent.append((time.monotonic(), report.samples))
+        for spec, model in report.models.items():
+            if model.window.accuracy is not None:
+                self._windows[spec].append(model.window.accuracy)
+            if model.drifts:
+                line = f"drift in {spec} at sample {model.drifts[-1].sample:,}"
+                self._drifts.extend([line] * (line not in self._drifts))
+        if self._console.is_terminal:
+            self._live.update(self._picture(report))
+        elif always or self.due:
+            say(self._line(report))
+        else:
+            return
+        self._shown_at = time.monotonic()
+
+    def reject(self, rejection: Rejection) -> None:
+        self._rejections += 1
+        if self._rejections <= _REJECTIONS_SHOWN:
+            say(summary.rejection_line(rejection))
+        elif self._rejections == _REJECTIONS_SHOWN + 1:
+            say("further rejections are counted but not shown; --rejected keeps them all")
+
+    def compiling(self) -> None:
+        if not self._compiled:
+            say("compiling for this machine; later runs start at once")
+        self._compiled = True
+
+    def _picture(self, report: Report) -> RenderableType:
+        sparks = {spec: _spark(list(scores)) for spec, scores in self._windows.items()}
+        parts: list[RenderableType] = [text(summary.account(report) + self._rate())]
+        if self.progress is not None:
+            parts.append(ProgressBar(total=1.0, completed=self.progress, width=60))
+        parts.append(standings_table(report, sparks))
+        parts += [text(line, "yellow") for line in self._drifts]
+        return Group(*parts, text(report.verdict))
+
+    def _line(self, report: Report) -> str:
+        done = "" if self.progress is None else f" ({self.progress:.0%})"
+        scores = ", ".join(
+            f"{row.name} {row.cells[0]}" + (f" ({row.drifts} drifts)" if row.drifts else "")
+            for row in summary.standings(report)
+        )
+        counts = f"{report.samples:,} samples{done} · {report.rejected:,} rejected"
+        return f"{counts}{self._rate()} · {scores}"
+
+    def _rate(self) -> str:
+        (first_time, first), (last_time, last) = self._recent[0], self._recent[-1]
+        if last <= first or last_time - first_time < 0.2:
+            return ""
+        return f" · {(last - first) / (last_time - first_time):,.0f}/s"
+
+
+def _spark(scores: list[float]) -> str:
+    # At least ten points from top to bottom, so that noise does not look like drift.
+    top = max(scores)
+    span = max(top - min(scores), 0.1)
+    return "".join(_BARS[round((1 - (top - score) / span) * (len(_BARS) - 1))] for score in scores)

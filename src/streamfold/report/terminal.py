@@ -1,0 +1,97 @@
+"""Tables and lines for the terminal. A user's text is never read as markup or as escape codes."""
+
+import re
+import sys
+from collections.abc import Mapping
+
+import msgspec
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from streamfold.report import summary
+from streamfold.schemas.features import Schema
+from streamfold.schemas.reports import Report
+from streamfold.schemas.spec import Options, describe_options
+
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+# A pipe has no width, and a row is easier to search if it is not folded.
+_PIPE_WIDTH = 200
+
+
+def printable(words: str) -> str:
+    return _CONTROL.sub(lambda found: found[0].encode("unicode_escape").decode(), words)
+
+
+def text(words: str, style: str = "") -> Text:
+    return Text(printable(words), style)
+
+
+def console(stderr: bool = False) -> Console:
+    made = Console(stderr=stderr, highlight=False)
+    if not made.is_terminal:
+        made.width = _PIPE_WIDTH
+    return made
+
+
+def say(line: str) -> None:
+    """Anything but the result goes to standard error."""
+    print(printable(line), file=sys.stderr, flush=True)
+
+
+def describe_schema(schema: Schema) -> None:
+    for line in summary.schema_lines(schema):
+        say(line)
+
+
+def print_result(report: Report, as_json: bool = False) -> None:
+    if as_json:
+        sys.stdout.buffer.write(msgspec.json.encode(report) + b"\n")
+        sys.stdout.flush()
+        return
+    out = console()
+    out.print(text(summary.account(report), "dim"), soft_wrap=True)
+    out.print(standings_table(report))
+    leader = [pair for pair in report.comparisons if pair.a == report.ranking[0]]
+    if leader:
+        table = _table(*summary.COMPARISON_HEADINGS)
+        for pair in leader:
+            table.add_row(*map(text, summary.comparison_cells(pair)))
+        out.print(table)
+    for remark in summary.remarks(report):
+        out.print(text(remark, "yellow"), soft_wrap=True)
+    out.print(text(report.verdict, "bold"), soft_wrap=True)
+
+
+def standings_table(report: Report, sparks: Mapping[str, str] | None = None) -> Table:
+    rows = summary.standings(report)
+    drifts = any(row.drifts for row in rows)
+    extras = ["drifts"] * drifts + ["window accuracy"] * (sparks is not None)
+    table = _table("model", *summary.SCORE_HEADINGS, *extras)
+    for row in rows:
+        cells = [f"{row.rank} {row.name}" if row.rank else f"  {row.name} (baseline)", *row.cells]
+        cells += [f"{row.drifts:,}" if row.rank else ""] * drifts
+        if sparks is not None:
+            cells.append(sparks.get(row.name, "") if row.rank else "")
+        table.add_row(*map(text, cells), style=None if row.rank else "dim")
+    return table
+
+
+def print_options(title: str, description: str, options: type[Options]) -> None:
+    out = console()
+    out.print(Text.assemble((title, "bold"), "  ", description))
+    grid = Table.grid(padding=(0, 2), pad_edge=True)
+    for option in describe_options(options):
+        default = "" if option.default is None else f"={str(option.default).lower()}"
+        about = Text.assemble(option.description, (f" ({option.allowed})", "dim"))
+        grid.add_row(text(option.name + default, "cyan"), about)
+    out.print(*[grid] * bool(grid.rows), "")
+
+
+def _table(first: str, *others: str) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    table.add_column(first, overflow="fold")
+    for heading in others:
+        table.add_column(heading, justify="right", overflow="fold")
+    return table
