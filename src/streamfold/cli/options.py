@@ -2,14 +2,13 @@
 
 import inspect
 from collections.abc import Callable
-from pathlib import Path
 from typing import Annotated, Any, TypeVar, get_origin, get_type_hints
 
 import typer
 
 from streamfold.errors import StreamfoldError
 from streamfold.schemas.job import Job
-from streamfold.schemas.job_file import load_job, make_job
+from streamfold.runs.jobs import job_for
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -47,9 +46,7 @@ def job_from(source: str, options: dict[str, Any]) -> Job:
     given = {key: value for key, value in options.items() if value not in (None, False, [])}
     if "class_weight" in given:
         given["class_weight"] = dict(map(_class_and_factor, given["class_weight"]))
-    if Path(source).suffix.lower() == ".toml":
-        return load_job(source, **given)
-    return make_job({"source": source} | given)
+    return job_for(source, given)
 
 
 def _option(key: str, hint: Any) -> inspect.Parameter:

@@ -67,6 +67,10 @@ class Plan:
         learns_all = self.job.save is not None or (self.answers and spec == self.served)
         return self.serving_role + 1 if learns_all else self.folds
 
+    def kept_role(self, spec: str) -> int:
+        """The role to save or show: the one that learns from every label, or else the first."""
+        return self.serving_role if self.roles_of(spec) > self.serving_role else 0
+
     def units_by_lane(self, placement: dict[str, int], lanes: int) -> dict[int, list[Unit]]:
         """Deals each model's units out to the lanes in turn. Empty lanes are left out."""
         held = defaultdict(list)

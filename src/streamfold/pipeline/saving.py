@@ -11,10 +11,9 @@ from streamfold.schemas.arrays import State
 def save_models(
     folder: Path, plan: Plan, memory: Memory, state_of: Callable[[Unit], State]
 ) -> list[Path]:
-    """Save the learners that learnt from every label; of a model that has none, its first fold."""
     paths = []
     for model in plan.models:
-        role = plan.serving_role if plan.roles_of(model.spec) > plan.serving_role else 0
+        role = plan.kept_role(model.spec)
         header = Header(
             spec=model.spec,
             seed=plan.job.seed,

@@ -10,7 +10,9 @@ from rich.progress_bar import ProgressBar
 from rich.spinner import Spinner
 
 from streamfold.report import summary
-from streamfold.report.terminal import console, say, standings_table, text
+from streamfold.report.terminal import console, describe_schema, say, standings_table, text
+from streamfold.report.watcher import Watcher
+from streamfold.schemas.features import Schema
 from streamfold.schemas.messages import Rejection
 from streamfold.schemas.reports import Report
 
@@ -20,11 +22,10 @@ _REJECTIONS_SHOWN = 10
 _RATE_REPORTS = 20
 
 
-class LiveView:
-    """Writes to standard error. Set `progress` to the share done, where that is known."""
+class LiveView(Watcher):
+    """Writes to standard error."""
 
     def __init__(self) -> None:
-        self.progress: float | None = None
         self._console = console(stderr=True)
         self._live = Live(console=self._console, transient=True, refresh_per_second=4)
         self._pause = 0.25 if self._console.is_terminal else 2.0
@@ -48,8 +49,10 @@ class LiveView:
 
     @property
     def due(self) -> bool:
-        """Whether another report would be worth the time it takes to make."""
         return time.monotonic() - self._shown_at >= self._pause
+
+    def begin(self, schema: Schema) -> None:
+        describe_schema(schema)
 
     def update(self, report: Report, always: bool = False) -> None:
         """Plain lines are at least two seconds apart, unless `always`."""

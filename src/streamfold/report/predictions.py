@@ -5,16 +5,18 @@ import struct
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Self
+from typing import BinaryIO, Self
 
 import polars as pl
 
-from streamfold.schemas.arrays import Ints
-from streamfold.schemas.blocks import MISSING, Predictions
+from streamfold.schemas.arrays import Ints, grown
+from streamfold.schemas.blocks import MISSING, PackedBlock, Predictions
 from streamfold.schemas.codec import decode, encode
+from streamfold.streams.strings import series_of
 
 _LENGTH = struct.Struct("<Q")
-_FORMULA = re.compile(r"[=@\t\r]|[+-](?![\d.]*$)")
+_FORMULA = r"^[=@+\-\t\r]"
+_NUMBER = r"^[+-][0-9.]*$"
 
 
 class PredictionsFile:
@@ -58,26 +60,39 @@ class PredictionsFile:
         return pl.DataFrame({"sample": predictions.sample}).with_columns(
             pl.lit(as_cell(predictions.model)).alias("model"),
             pl.lit(predictions.role).alias("fold"),
-            *prediction_columns(predictions, self._classes),
+            _named("label", predictions.label, self._classes),
+            *_answer_columns(predictions, self._classes),
         )
 
 
-def prediction_columns(predictions: Predictions, classes: list[str]) -> list[pl.Series]:
-    """`label`, `prediction` and a probability per class. A null prediction has empty cells."""
-    names = pl.Series([*map(as_cell, classes), None], dtype=pl.String)
+def write_answers(file: BinaryIO, block: PackedBlock, answers: Predictions, header: bool) -> None:
+    """A saved model's predictions. `line` ties each to its row, even after a rejected one."""
+    columns = [pl.Series("sample", answers.sample)]
+    if block.lines is not None:
+        columns.append(pl.Series("line", block.lines))
+    if block.ids is not None:
+        ids = series_of(block.ids).alias("id")
+        runs = ids.str.contains(_FORMULA) & ~ids.str.contains(_NUMBER)
+        columns.append(ids.zip_with(~runs, "'" + ids))
+    columns.append(_named("label", block.labels.codes, block.labels.names))
+    frame = pl.DataFrame([*columns, *_answer_columns(answers, answers.classes)])
+    frame.write_csv(file, include_header=header)
 
-    def named(title: str, codes: Ints) -> pl.Series:
-        return names.gather(codes).alias(title)  # MISSING counts from the end
 
-    known = predictions.probabilities.shape[1]
+def _answer_columns(predictions: Predictions, classes: list[str]) -> Iterator[pl.Series]:
+    """The prediction, and a probability per class. A null prediction has empty cells."""
+    yield _named("prediction", predictions.predicted, classes)
+    probabilities = grown(predictions.probabilities, (0, len(classes)))
     null = pl.Series(predictions.predicted == MISSING)
-    columns = [named("label", predictions.label), named("prediction", predictions.predicted)]
     for code, name in enumerate(classes):
-        values = predictions.probabilities[:, code] if code < known else null.cast(pl.Float64)
-        columns.append(pl.Series(f"p_{name}", values).set(null, None))
-    return columns
+        yield pl.Series(f"p_{name}", probabilities[:, code]).set(null, None)
+
+
+def _named(title: str, codes: Ints, names: list[str]) -> pl.Series:
+    # MISSING counts from the end.
+    return pl.Series(title, [*map(as_cell, names), None], pl.String).gather(codes)
 
 
 def as_cell(text: str) -> str:
     """A spreadsheet would run text such as =1+1; a leading apostrophe keeps it text."""
-    return f"'{text}" if _FORMULA.match(text) else text
+    return f"'{text}" if re.match(_FORMULA, text) and not re.fullmatch(_NUMBER, text) else text

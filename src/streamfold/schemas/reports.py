@@ -127,7 +127,8 @@ class Counts(msgspec.Struct, kw_only=True):
 
 
 class Timing(msgspec.Struct, kw_only=True):
-    learn: float
+    # Routing, predicting, training and scoring. Only the local engine can tell it apart.
+    learn: float | None
     total: float
 
 

@@ -1,0 +1,60 @@
+"""`streamfold predict` and `streamfold rules`: the commands that use a saved model."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from streamfold.errors import StreamfoldError
+
+if TYPE_CHECKING:
+    from streamfold.pipeline.loading import LoadedModel
+
+Saved = Annotated[
+    Path, typer.Argument(metavar="MODEL", help="A saved model, or the folder given to --save.")
+]
+Choice = Annotated[
+    str | None, typer.Option("--model", metavar="SPEC", help="Which model of the folder.")
+]
+
+
+def predict(
+    saved: Saved,
+    file: Annotated[str, typer.Argument(help="The rows to classify, or - for standard input.")],
+    model: Choice = None,
+) -> None:
+    """Classify a file's rows with a saved model, as CSV on standard output."""
+    from streamfold.report.live import LiveView
+    from streamfold.report.predictions import write_answers
+    from streamfold.schemas.job import Job
+    from streamfold.streams.sources import open_file
+
+    loaded, view, first = _load(saved, model), LiveView(), True
+    for block in open_file(Job(source=file), loaded.schema).blocks():
+        for rejection in block.rejections:
+            view.reject(rejection)
+        write_answers(sys.stdout.buffer, block, loaded.predict(block), header=first)
+        first = False
+
+
+def rules(saved: Saved, model: Choice = None) -> None:
+    """Print a saved tree as IF-THEN rules."""
+    from streamfold.report.terminal import printable
+
+    lines = _load(saved, model).rules()
+    if not lines:
+        raise StreamfoldError(f"{saved} is not a single trained tree, so it has no rules.")
+    print("\n".join(map(printable, lines)))
+
+
+def _load(place: Path, spec: str | None) -> "LoadedModel":
+    from streamfold.pipeline.loading import LoadedModel
+    from streamfold.pipeline.saved import saved_models
+
+    found = {saved.header.spec: saved for saved in saved_models(place)}
+    if spec is None and len(found) == 1:
+        return LoadedModel(*found.values())
+    if spec not in found:
+        raise StreamfoldError(f"Choose a model of {place} with --model: {', '.join(found)}.")
+    return LoadedModel(found[spec], trusted=[spec])

@@ -1,0 +1,1 @@
+"""Running a job on either engine, and what comes of it."""

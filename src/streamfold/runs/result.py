@@ -1,0 +1,118 @@
+"""What a run gives back."""
+
+import html
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from streamfold.report.curves import Curves
+from streamfold.report.summary import account
+from streamfold.schemas.features import Schema
+from streamfold.schemas.messages import Rejection
+from streamfold.schemas.reports import Comparison, Report
+
+if TYPE_CHECKING:
+    import polars as pl
+    from matplotlib.figure import Figure
+
+_SCORES = (
+    "accuracy",
+    "kappa",
+    "kappa_t",
+    "kappa_m",
+    "auc",
+    "average_precision",
+    "precision",
+    "recall",
+    "f_beta",
+    "balanced_accuracy",
+    "g_mean",
+    "mcc",
+    "log_loss",
+)
+
+
+@dataclass(repr=False)
+class Result:
+    """The last report of a run, and its learning curves. Tables are polars frames."""
+
+    report: Report
+    schema: Schema
+    # The first hundred; `report.rejected` counts them all.
+    rejections: list[Rejection]
+    _curves: Curves
+    _read_rules: Callable[[], dict[str, list[str]]]
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `streamfold run --json` prints."""
+        plain: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(self.report))
+        return plain
+
+    @property
+    def scores(self) -> "pl.DataFrame":
+        """A row per model, best first, then one per baseline."""
+        report = self.report
+        rows = [((spec, False), report.models[spec]) for spec in report.ranking]
+        baselines = [((name, True), scores) for name, scores in report.baselines.items()]
+        return _frame({"model": str, "baseline": bool}, [*rows, *baselines])
+
+    @property
+    def folds(self) -> "pl.DataFrame":
+        """A row per model and fold."""
+        rows = [
+            ((spec, number, fold.tested, fold.trained), fold)
+            for spec, model in self.report.models.items()
+            for number, fold in enumerate(model.folds)
+        ]
+        return _frame({"model": str, "fold": int, "tested": int, "trained": int}, rows)
+
+    @property
+    def comparisons(self) -> "pl.DataFrame":
+        """A row per pair of models."""
+        import polars as pl
+
+        rows = msgspec.to_builtins(self.report.comparisons)
+        return pl.DataFrame(rows, Comparison.__struct_fields__, infer_schema_length=None)
+
+    @property
+    def curves(self) -> "pl.DataFrame":
+        """A row per report, model and fold; of a long run, at most 400 reports."""
+        return self._curves.frame()
+
+    @cached_property
+    def rules(self) -> dict[str, list[str]]:
+        """Each model that is a single tree, as IF-THEN rules."""
+        return self._read_rules()
+
+    def plot(self, metric: str = "accuracy", form: str = "window") -> "Figure":
+        """Learning curves of accuracy, kappa or auc, in window or cumulative form."""
+        from streamfold.report.charts import learning_curve
+
+        return learning_curve(self._curves, metric, form)
+
+    def to_html(self) -> str:
+        from streamfold.report.html import render_report
+
+        return render_report(self._curves, self.report, self.rules)
+
+    def write_report(self, path: str | Path) -> None:
+        Path(path).write_text(self.to_html(), encoding="utf-8")
+
+    def __repr__(self) -> str:
+        return f"<Result: {self.report.verdict} {account(self.report)}>"
+
+    def _repr_html_(self) -> str:
+        """A frame keeps the page's styles apart from the notebook's."""
+        page = html.escape(self.to_html())
+        return f'<iframe sandbox srcdoc="{page}" style="width:100%;height:44rem;border:0"></iframe>'
+
+
+def _frame(keys: dict[str, type], rows: list[tuple[tuple[Any, ...], Any]]) -> "pl.DataFrame":
+    import polars as pl
+
+    values = [(*key, *(getattr(scores, name) for name in _SCORES)) for key, scores in rows]
+    return pl.DataFrame(values, keys | dict.fromkeys(_SCORES, float), orient="row")

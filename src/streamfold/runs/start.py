@@ -1,0 +1,65 @@
+"""Starts a job on the engine that it asks for."""
+
+import time
+import warnings
+from collections.abc import Sequence
+from os import PathLike, fspath
+from typing import Any
+
+from streamfold.cluster.extra import require_flink_extra
+from streamfold.errors import StreamfoldError
+from streamfold.report.summary import rejection_line
+from streamfold.report.watcher import Watcher
+from streamfold.runs.jobs import job_for
+from streamfold.runs.local import run_locally
+from streamfold.runs.outlets import check_outputs
+from streamfold.runs.result import Result
+from streamfold.schemas.job import Job, is_topic
+from streamfold.schemas.reports import Timing
+
+
+def evaluate(
+    source: Any,
+    models: str | Sequence[str] | None = None,
+    validation: str | None = None,
+    target: str | None = None,
+    seed: int | None = None,
+    **keys: Any,
+) -> Result:
+    """Run models over a stream, and score them as they learn.
+
+    `source` is a data file, a job file, kafka://HOST:PORT/TOPIC, a pandas or polars frame, or
+    (X, y). The other arguments are the keys of a job file, and have its defaults.
+
+    >>> result = evaluate("generate:sea:samples=5000", ["naive-bayes", "majority"])
+    >>> result.report.ranking
+    ['naive-bayes', 'majority']
+    """
+    keys |= {"models": models, "validation": validation, "target": target, "seed": seed}
+    in_memory = not isinstance(source, str | PathLike)
+    job = job_for("(data in memory)" if in_memory else fspath(source), keys)
+    result = run_job(job, Watcher(), source if in_memory else None)
+    if result.rejections:
+        first = rejection_line(result.rejections[0])
+        warnings.warn(f"{result.report.rejected:,} records were not used; {first}", stacklevel=2)
+    return result
+
+
+def run_job(job: Job, watcher: Watcher, data: Any = None, with_curves: bool = True) -> Result:
+    """`data` is a frame or (X, y), to read in place of the job's source."""
+    start = time.perf_counter()
+    check_outputs(job)
+    if (job.engine or ("flink" if is_topic(job.source) else "local")) == "local":
+        result = run_locally(job, watcher, data, with_curves or job.report is not None)
+    elif data is not None:
+        raise StreamfoldError("The flink engine reads a file or a topic, not data in memory.")
+    else:
+        require_flink_extra("a Kafka source" if is_topic(job.source) else "the flink engine")
+        from streamfold.runs.flink import follow_flink_run
+
+        result = follow_flink_run(job, watcher)
+    learn = result.report.seconds.learn if result.report.seconds else None
+    result.report.seconds = Timing(learn=learn, total=time.perf_counter() - start)
+    if job.report is not None:
+        result.write_report(job.report)
+    return result
