@@ -18,6 +18,9 @@ _MOST_ROWS = 1 << 15
 _FEWEST_ROWS = 64
 _MOST_FEATURE_CELLS = 1 << 19
 _MOST_VOTE_CELLS = 1 << 22
+# With many learners they are shorter still, so that reports and checkpoints are not held up.
+_MOST_UNIT_ROWS = 1 << 18
+_ROWS_OF_MANY_UNITS = 1 << 12
 
 
 class _Casting(NamedTuple):
@@ -35,6 +38,7 @@ class Dispatcher:
         self.lanes = lanes
         self.placement = self._placed({})
         self.guesser = Guesser()
+        self._units = sum(model.units * plan.roles_of(model.spec) for model in plan.models)
         self._blocks = 0
         self._trained = np.zeros(plan.roles, np.int64)
         self.classes_seen = 0
@@ -84,7 +88,8 @@ class Dispatcher:
         features = len(plan.schema.numeric) + len(plan.schema.nominal)
         votes = classes * plan.roles * len(plan.models)
         fitting = min(_MOST_FEATURE_CELLS // max(1, features), _MOST_VOTE_CELLS // max(1, votes))
-        return max(_FEWEST_ROWS, min(_MOST_ROWS, fitting))
+        brief = max(_ROWS_OF_MANY_UNITS, _MOST_UNIT_ROWS // self._units)
+        return max(_FEWEST_ROWS, min(_MOST_ROWS, fitting, brief))
 
     def _block(self, tape: Tape, stops: list[Stop], classes: list[str]) -> RoutedBlock:
         casting = self._cast(tape)

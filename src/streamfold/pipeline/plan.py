@@ -12,6 +12,7 @@ from streamfold.learners.catalog import Model, resolve_model
 from streamfold.schemas.arrays import State
 from streamfold.schemas.features import Schema
 from streamfold.schemas.job import Job, is_topic
+from streamfold.streams.names import class_name
 
 # The keys of a job that give its state a meaning, and so cannot change when it is resumed.
 _FIXED_KEYS = (
@@ -50,7 +51,7 @@ class Plan:
     """
 
     def __init__(self, job: Job, schema: Schema) -> None:
-        self.job = job
+        self.job = job = _with_class_names(job)
         self.schema = schema
         self.scheme = resolve_scheme(job.validation)
         self.role_key = derive_key(job.seed, "roles")
@@ -133,3 +134,19 @@ class Plan:
                     f"{model.spec!r} cannot use the text column {self.schema.text[0]!r}. "
                     "Choose multinomial-nb, logistic or svm, or leave the column out."
                 )
+
+
+def _with_class_names(job: Job) -> Job:
+    """Spell the classes that the job names as those of the stream are: 1.0 as 1, True as true."""
+
+    def spelt(key: str, name: str) -> str:
+        if (found := class_name(name)) is None:
+            raise StreamfoldError(f"`{key}` names the class {name!r}, which is read as no label.")
+        return found
+
+    return msgspec.structs.replace(
+        job,
+        positive=None if job.positive is None else spelt("positive", job.positive),
+        unlabelled=None if job.unlabelled is None else spelt("unlabelled", job.unlabelled),
+        class_weight={spelt("class_weight", name): w for name, w in job.class_weight.items()},
+    )

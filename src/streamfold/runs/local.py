@@ -24,6 +24,9 @@ from streamfold.schemas.job import Job, is_topic
 from streamfold.schemas.reports import Timing
 from streamfold.streams.sources import open_file, open_frame
 
+# Enough that lanes seldom wait for each other, and few enough to keep the view live.
+_BLOCKS_AT_ONCE = 4
+
 
 def run_locally(job: Job, watcher: Watcher, data: Any, with_curves: bool) -> Result:
     on_kafka = any(map(is_topic, (job.source, job.metrics, job.predictions, job.rejected)))
@@ -79,12 +82,12 @@ def _readings(
 
     def learn(routed: Routed) -> Iterator[Reading]:
         outlets.reject(routed.rejections)
-        # Lanes work ahead of the loop, so the clock runs until the last of them is done.
-        with stopwatch.running():
-            results = list(engine.run(routed))
-        for scored in results:
-            outlets.predict(scored.predictions)
-            yield from scored.readings
+        for start in range(0, len(routed.blocks), _BLOCKS_AT_ONCE):
+            with stopwatch.running():
+                results = engine.run(routed.blocks[start : start + _BLOCKS_AT_ONCE])
+            for scored in results:
+                outlets.predict(scored.predictions)
+                yield from scored.readings
 
     for block in blocks:
         with stopwatch.running():
