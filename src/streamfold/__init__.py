@@ -1,1 +1,21 @@
 """Train, compare and serve classifiers on a drifting stream."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from streamfold.errors import StreamfoldError
+
+if TYPE_CHECKING:
+    from streamfold.runs.result import Result
+    from streamfold.runs.start import evaluate
+
+__all__ = ["Result", "StreamfoldError", "evaluate"]
+
+# Imported on first use, so that the command starts quickly.
+_HOMES = {"Result": "runs.result", "evaluate": "runs.start"}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'streamfold' has no attribute {name!r}")
+    return getattr(import_module(f"streamfold.{_HOMES[name]}"), name)

@@ -85,7 +85,9 @@ def test_the_join_agrees_with_one_done_by_hand(records, cuts, crash, unlabelled)
     # A slot is never given to a second sample while the first one's label may still come.
     holders = {}
     for ledger in (block.ledger for block in blocks):
-        for slot, sample, arrives in zip(ledger.slot, ledger.sample, ledger.predict[0], strict=True):
+        for slot, sample, arrives in zip(
+            ledger.slot, ledger.sample, ledger.predict[0], strict=True
+        ):
             if arrives:
                 holders[slot] = sample
             else:

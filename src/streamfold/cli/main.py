@@ -4,6 +4,9 @@ import sys
 
 import typer
 
+from streamfold.cli.models import models
+from streamfold.cli.run import run
+from streamfold.cli.saved import predict, rules
 from streamfold.errors import StreamfoldError
 
 app = typer.Typer(
@@ -13,10 +16,16 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
+app.command()(run)
+app.command()(predict)
+app.command()(rules)
+app.command()(models)
 
 
 def main() -> None:
     try:
         app()
-    except StreamfoldError as error:
-        sys.exit(f"error: {error}")
+    except (StreamfoldError, OSError) as error:
+        from streamfold.report.terminal import printable
+
+        sys.exit("error: " + "\n".join(map(printable, str(error).split("\n"))))

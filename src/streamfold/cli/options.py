@@ -7,8 +7,8 @@ from typing import Annotated, Any, TypeVar, get_origin, get_type_hints
 import typer
 
 from streamfold.errors import StreamfoldError
-from streamfold.schemas.job import Job
 from streamfold.runs.jobs import job_for
+from streamfold.schemas.job import Job
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -26,6 +26,7 @@ _METAVARS = {
     "FILE.html": "report",
     "DIR": "save load checkpoints",
     "local|flink": "engine",
+    "point|comma": "decimal",
     "WHEN": "start",
     "MODE": "delivery",
 }

@@ -1,5 +1,6 @@
 """`streamfold predict` and `streamfold rules`: the commands that use a saved model."""
 
+import signal
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -23,15 +24,20 @@ def predict(
     saved: Saved,
     file: Annotated[str, typer.Argument(help="The rows to classify, or - for standard input.")],
     model: Choice = None,
+    decimal: Annotated[
+        str | None, typer.Option(metavar="point|comma", help="The file's decimal mark.")
+    ] = None,
 ) -> None:
     """Classify a file's rows with a saved model, as CSV on standard output."""
     from streamfold.report.live import LiveView
     from streamfold.report.predictions import write_answers
-    from streamfold.schemas.job import Job
+    from streamfold.schemas.job_file import make_job
     from streamfold.streams.sources import open_file
 
+    if hasattr(signal, "SIGPIPE"):
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # `| head` is not an error
     loaded, view, first = _load(saved, model), LiveView(), True
-    for block in open_file(Job(source=file), loaded.schema).blocks():
+    for block in open_file(make_job({"source": file, "decimal": decimal}), loaded.schema).blocks():
         for rejection in block.rejections:
             view.reject(rejection)
         write_answers(sys.stdout.buffer, block, loaded.predict(block), header=first)
@@ -54,7 +60,7 @@ def _load(place: Path, spec: str | None) -> "LoadedModel":
 
     found = {saved.header.spec: saved for saved in saved_models(place)}
     if spec is None and len(found) == 1:
-        return LoadedModel(*found.values())
+        return LoadedModel(found.popitem()[1])
     if spec not in found:
         raise StreamfoldError(f"Choose a model of {place} with --model: {', '.join(found)}.")
     return LoadedModel(found[spec], trusted=[spec])

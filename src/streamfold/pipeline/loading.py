@@ -111,7 +111,7 @@ def stored_schema(job: Job) -> Schema | None:
     if job.load is None:
         return None
     schema = SavedModel(model_file(Path(job.load), job.models[0])).header.schema
-    declared = {
+    declared: dict[str, Collection[str | None]] = {
         "target": {job.target} - {None, schema.target},
         "numeric": set(job.numeric) - set(schema.numeric),
         "nominal": set(job.nominal) - set(schema.nominal),

@@ -31,10 +31,14 @@ class LocalEngine:
 
     def run(self, blocks: list[RoutedBlock]) -> list[Scored]:
         """Learn and score the router's blocks. Each lane goes through them at its own pace."""
-        each_lane = [map(self._lanes[0].process, blocks)] if not self._threads else [
-            thread.map(lane.process, blocks)
-            for thread, lane in zip(self._threads, self._lanes, strict=True)
-        ]
+        each_lane = (
+            [map(self._lanes[0].process, blocks)]
+            if not self._threads
+            else [
+                thread.map(lane.process, blocks)
+                for thread, lane in zip(self._threads, self._lanes, strict=True)
+            ]
+        )
         answers = chain.from_iterable(zip(*each_lane, strict=True))
         return list(map(self._scorer.process, answers))
 

@@ -38,7 +38,7 @@ class Router:
         self._kept = KeptRows(self._blank)
         self._join: LabelJoin | None = None
         self._begun = False
-        self._sent_samples = 0
+        self.samples = 0
         self._unreported = False
 
     @property
@@ -68,7 +68,7 @@ class Router:
         if not self._unreported:
             return Routed([], [])
         self._unreported = False
-        (stop,) = self._stops([0], [self._sent_samples])
+        (stop,) = self._stops([0], [self.samples])
         stop.scheduled = False
         return Routed(self._send(self._blank, [stop]), [])
 
@@ -77,7 +77,7 @@ class Router:
         self._unreported = False
         released = self._join.finish() if self._join else ()
         blocks = [routed for tape in released for routed in self._route(tape)]
-        blocks += self._send_kept(self._sent_samples)
+        blocks += self._send_kept(self.samples)
         blocks[-1].ledger.stops[-1].final = True
         if isinstance(self._plan.scheme, Chunks):
             self._kept.latest(0)
@@ -107,7 +107,7 @@ class Router:
         self._begun, self._unreported = True, state["unreported"]
         self._dispatcher.restore(state)
         self._intake.restore(state["intake"])
-        self._sent_samples = self._intake.counts["samples"]
+        self.samples = self._intake.counts["samples"]
         self._kept = KeptRows(Tape.restored(state["kept"]))
         if join := self._open_join():
             join.restore(state["join"])
@@ -141,9 +141,9 @@ class Router:
         scheme = self._plan.scheme
         if isinstance(scheme, Chunks):
             tape = with_full_chunks(tape, self._kept, scheme.size)
-        before, arrivals = self._sent_samples, np.count_nonzero(tape.arrives)
-        self._sent_samples += arrivals
-        due = reports_due(before, self._sent_samples, self._plan.job.report_every)
+        before, arrivals = self.samples, np.count_nonzero(tape.arrives)
+        self.samples += arrivals
+        due = reports_due(before, self.samples, self._plan.job.report_every)
         rows = [samples - before for samples in due]
         if due and arrivals < len(tape):
             rows = (np.flatnonzero(tape.arrives)[np.array(rows) - 1] + 1).tolist()

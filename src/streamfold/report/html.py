@@ -50,7 +50,9 @@ def render_report(
         summary=summary,
         charts={name: as_svg(figure) for name, figure in charts.items()},
         drifted=any(curves.drifts.values()),
-        confusions={spec: _confusion(model, report.classes) for spec, model in report.models.items()},
+        confusions={
+            spec: _confusion(model, report.classes) for spec, model in report.models.items()
+        },
         trees={spec: rules for spec, rules in (trees or {}).items() if rules},
         most_rules=_MOST_RULES,
         longest_rule=_LONGEST_RULE,

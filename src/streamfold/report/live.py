@@ -95,7 +95,8 @@ class LiveView(Watcher):
     def _line(self, report: Report) -> str:
         done = "" if self.progress is None else f" ({self.progress:.0%})"
         scores = ", ".join(
-            f"{row.name} {row.cells[0]}" + (f" ({row.drifts} drifts)" if row.drifts else "")
+            f"{row.name}{'' if row.rank else ' baseline'} {row.cells[0]}"
+            + (f" ({row.drifts} drifts)" if row.drifts else "")
             for row in summary.standings(report)
         )
         counts = f"{report.samples:,} samples{done} · {report.rejected:,} rejected"

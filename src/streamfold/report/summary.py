@@ -86,8 +86,8 @@ def schema_lines(schema: Schema) -> list[str]:
     lines = [f"target: {schema.target}"]
     lines += [f"{kind} ({len(names)}): {_listed(names)}" for kind, names in kinds.items() if names]
     lines += [f"{use}: {name}" for use in ("id", "weight") if (name := getattr(schema, use))]
-    lines += [f"left out: {name} ({reason})" for name, reason in schema.left_out.items()]
-    return lines + [f"check: {name} ({reason})" for name, reason in schema.flagged.items()]
+    lines += [f"left out: {name} {reason}" for name, reason in schema.left_out.items()]
+    return lines + [f"check: {name} {reason}" for name, reason in schema.flagged.items()]
 
 
 def rejection_line(rejection: Rejection) -> str:

@@ -49,7 +49,8 @@ def run_locally(job: Job, watcher: Watcher, data: Any, with_curves: bool) -> Res
                     report = reading.report()
                 outlets.publish(report)
             elif watcher.due or job.metrics is not None:
-                watcher.progress = source.progress()
+                if (read := source.progress()) is not None:
+                    watcher.progress = read * reading.stop.samples / max(1, engine.router.samples)
                 watcher.update(report := reading.report())
                 outlets.publish(report)
         if job.save is not None:
@@ -58,7 +59,9 @@ def run_locally(job: Job, watcher: Watcher, data: Any, with_curves: bool) -> Res
     def read_rules() -> dict[str, list[str]]:
         names = names_of(plan.schema, engine.router.memory())
         trees = (model.spec for model in plan.models if is_tree(model))
-        return {spec: engine.learner(Unit(spec, plan.kept_role(spec), 0)).rules(names) for spec in trees}
+        return {
+            spec: engine.learner(Unit(spec, plan.kept_role(spec), 0)).rules(names) for spec in trees
+        }
 
     report.seconds = Timing(learn=stopwatch.seconds, total=stopwatch.seconds)
     return Result(report, plan.schema, outlets.first_rejections, curves, read_rules)
@@ -76,7 +79,10 @@ def _open(job: Job, data: Any, stack: ExitStack) -> Any:
 
 
 def _readings(
-    blocks: Iterable[PackedBlock | None], engine: LocalEngine, outlets: Outlets, stopwatch: Stopwatch
+    blocks: Iterable[PackedBlock | None],
+    engine: LocalEngine,
+    outlets: Outlets,
+    stopwatch: Stopwatch,
 ) -> Iterator[Reading]:
     """Run the blocks; None stands for idle input. The last reading is the final one."""
 

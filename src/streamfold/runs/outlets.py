@@ -3,7 +3,7 @@
 import os
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, BinaryIO, Self
 
 import msgspec
 
@@ -13,6 +13,9 @@ from streamfold.schemas.blocks import Predictions
 from streamfold.schemas.job import Job, is_topic
 from streamfold.schemas.messages import Rejection
 from streamfold.schemas.reports import Report
+
+if TYPE_CHECKING:
+    from streamfold.report.predictions import PredictionsFile
 
 _REJECTIONS_KEPT = 100
 
@@ -24,7 +27,8 @@ class Outlets(ExitStack):
         super().__init__()
         self._job, self._watcher = job, watcher
         self.first_rejections: list[Rejection] = []
-        self._predictions = self._rejected = None
+        self._predictions: PredictionsFile | None = None
+        self._rejected: BinaryIO | None = None
 
     def __enter__(self) -> Self:
         job = self._job
@@ -97,7 +101,9 @@ def check_outputs(job: Job) -> None:
         if (target := getattr(job, key)) is None:
             continue
         if (other := taken.setdefault(_place(target), key)) != key:
-            raise StreamfoldError(f"`{key}` and `{other}` are both {target}. Choose another `{key}`.")
+            raise StreamfoldError(
+                f"`{key}` and `{other}` are both {target}. Choose another `{key}`."
+            )
         if is_topic(target) and key not in ("report", "save"):
             continue
         if key == "metrics" or is_topic(target):

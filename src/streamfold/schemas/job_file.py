@@ -44,7 +44,9 @@ def make_job(keys: dict[str, Any], where: str = "") -> Job:
         return msgspec.convert({key: _as_meant(key, keys[key]) for key in keys}, Job, strict=False)
     except msgspec.ValidationError as error:
         cause, _, place = str(error).partition(" - at `$.")
-        raise StreamfoldError(f"{where}`{place}: {cause}." if place else f"{where}{cause}.") from None
+        raise StreamfoldError(
+            f"{where}`{place}: {cause}." if place else f"{where}{cause}."
+        ) from None
 
 
 def _as_meant(key: str, value: Any) -> Any:

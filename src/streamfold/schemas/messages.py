@@ -1,6 +1,13 @@
-"""The messages on the rejected and predictions topics."""
+"""The messages on the labels, rejected and predictions topics."""
 
 import msgspec
+
+
+class Label(msgspec.Struct, kw_only=True):
+    """A late label, for the sample with this id."""
+
+    id: str | int
+    label: str | float | bool
 
 
 class Rejection(msgspec.Struct, kw_only=True):

@@ -1,0 +1,3 @@
+from streamfold.cli.main import main
+
+main()
