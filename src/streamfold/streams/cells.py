@@ -92,14 +92,14 @@ def intern(seen: Distinct, data: Bytes, start: int, end: int, scope: int) -> int
     mask = len(seen.slots) - 1
     slot = np.int64(digest >> np.uint64(32)) & mask
     while seen.slots[slot]:
-        number: int = seen.slots[slot] - 1
+        number = int(seen.slots[slot]) - 1
         alike = (
             seen.scopes[number] == scope and seen.ends[number] - seen.starts[number] == end - start
         )
         if alike and same_bytes(data, seen.starts[number], start, end - start):
             return number
         slot = (slot + 1) & mask
-    number = seen.size[0]
+    number = int(seen.size[0])
     seen.starts[number], seen.ends[number], seen.scopes[number] = start, end, scope
     seen.slots[slot] = seen.size[0] = number + 1
     return number

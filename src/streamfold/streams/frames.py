@@ -1,6 +1,7 @@
 """polars and pandas frames, (X, y) and Parquet files, as tables."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -48,11 +49,11 @@ class FrameTable(Table):
 
     def quoted(self, name: str) -> Flags:
         column = self.frame[name]
-        return column.is_not_null().to_numpy() & (column.dtype == pl.String)
+        return (column.is_not_null() & (column.dtype == pl.String)).to_numpy()
 
     def compound(self, name: str) -> Flags:
         column = self.frame[name]
-        return column.is_not_null().to_numpy() & column.dtype.is_nested()
+        return (column.is_not_null() & column.dtype.is_nested()).to_numpy()
 
     def misshapen(self, names: Sequence[str]) -> dict[int, Fault]:
         for name in names:
@@ -70,59 +71,73 @@ class FrameTable(Table):
 
 
 class FrameReader:
-    def __init__(self, frame: pl.DataFrame | pl.LazyFrame, name: str) -> None:
-        self._frame, self._name = frame, name
+    """`batches` starts the stream afresh each time that it is called."""
+
+    def __init__(
+        self, batches: Callable[[], Iterable[pl.DataFrame]], rows: int | None, name: str
+    ) -> None:
+        self._batches, self._rows, self._name = batches, rows, name
         self._done = 0
-        self._total = frame.height if isinstance(frame, pl.DataFrame) else None
+
+    @classmethod
+    def of_frame(cls, frame: pl.DataFrame | pl.LazyFrame, name: str) -> "FrameReader":
+        if isinstance(frame, pl.DataFrame):
+            return cls(lambda: [frame], frame.height, name)
+        return cls(lambda: frame.collect_batches(chunk_size=TABLE_ROWS), None, name)
 
     @classmethod
     def of_parquet(cls, source: str | bytes, name: str) -> "FrameReader":
-        reader = cls(pl.scan_parquet(source, glob=False), name)
-        try:
-            reader._total = reader._frame.lazy().select(pl.len()).collect().item()
-        except (pl.exceptions.PolarsError, OSError) as error:
-            raise reader._unreadable(error) from None
+        with _reading(name):
+            frame = pl.scan_parquet(source, glob=False)
+            reader = cls.of_frame(frame, name)
+            reader._rows = frame.select(pl.len()).collect().item()
         return reader
 
     def sample(self) -> Table:
-        try:
-            return self._table(self._frame.lazy().head(2 * limits.INFERENCE_ROWS).collect(), 0)
-        except (pl.exceptions.PolarsError, OSError) as error:
-            raise self._unreadable(error) from None
+        parts: list[pl.DataFrame] = []
+        for part in self._parts():
+            parts.append(part)
+            if sum(map(len, parts)) >= min(2 * limits.INFERENCE_ROWS, _capacity(part)):
+                break
+        if not parts:
+            raise StreamfoldError(f"{self._name} has no rows.")
+        return _table(pl.concat(parts).head(2 * limits.INFERENCE_ROWS), 0)
 
     def tables(self, schema: Schema | None) -> Iterator[Table]:
-        frame = self._frame
-        rows = min(TABLE_ROWS, 1 + TABLE_CELLS // max(1, len(frame.collect_schema())))
-        try:
-            if isinstance(frame, pl.DataFrame):
-                batches = frame.iter_slices(rows)
-            else:
-                batches = frame.collect_batches(chunk_size=rows)
-            for batch in batches:
-                self._done += batch.height
-                yield self._table(batch, self._done - batch.height)
-        except (pl.exceptions.PolarsError, OSError) as error:
-            raise self._unreadable(error) from None
+        for part in self._parts():
+            self._done += part.height
+            yield _table(part, self._done - part.height)
 
     def progress(self) -> float | None:
-        return self._done / self._total if self._total else None
+        return self._done / self._rows if self._rows else None
 
-    def _table(self, frame: pl.DataFrame, before: int) -> FrameTable:
-        frame = pl.DataFrame([part for column in frame.iter_columns() for part in _flat(column)])
-        categories = [
-            name
-            for name, kind in frame.schema.items()
-            if isinstance(kind, pl.Categorical | pl.Enum)
-        ]
-        return FrameTable(
-            names=frame.columns,
-            lines=np.arange(before + 1, before + frame.height + 1),
-            declared=dict.fromkeys(categories, Kind.NOMINAL),
-            frame=frame,
-        )
+    def _parts(self) -> Iterator[pl.DataFrame]:
+        with _reading(self._name):
+            for batch in self._batches():
+                yield from batch.iter_slices(_capacity(batch))
 
-    def _unreadable(self, error: Exception) -> StreamfoldError:
-        return StreamfoldError(f"Cannot read {self._name}: {str(error).splitlines()[0]}")
+
+@contextmanager
+def _reading(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (pl.exceptions.PolarsError, OSError) as error:
+        raise StreamfoldError(f"Cannot read {name}: {str(error).splitlines()[0]}") from None
+
+
+def _capacity(frame: pl.DataFrame) -> int:
+    return min(TABLE_ROWS, 1 + TABLE_CELLS // max(1, frame.width))
+
+
+def _table(frame: pl.DataFrame, before: int) -> FrameTable:
+    frame = pl.DataFrame([part for column in frame.iter_columns() for part in _flat(column)])
+    categories = frame.select(pl.selectors.categorical() | pl.selectors.enum()).columns
+    return FrameTable(
+        names=frame.columns,
+        lines=np.arange(before + 1, before + frame.height + 1),
+        declared=dict.fromkeys(categories, Kind.NOMINAL),
+        frame=frame,
+    )
 
 
 def as_frame(data: Any, target: str | None) -> pl.DataFrame | pl.LazyFrame:
@@ -166,7 +181,7 @@ def _column(name: str, values: Any) -> pl.Series:
         codes = pl.Series(values.cat.codes.to_numpy()).replace(-1, None)
         return categories.gather(codes).cast(pl.Categorical)
     if hasattr(values, "isna") and not (isinstance(kind, np.dtype) and kind.kind in "biuf"):
-        values = np.where(values.isna(), None, values.astype(object))
+        values = values.astype(object).to_numpy(na_value=None)
     array = np.asarray(values) if hasattr(values, "shape") else np.array(values, dtype=object)
     if array.ndim == 2 and array.shape[1] == 1:
         array = array[:, 0]

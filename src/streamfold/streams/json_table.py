@@ -121,7 +121,7 @@ class JsonTable(TextTable):
     unknown: Flags  # per path
 
     def quoted(self, name: str) -> Flags:
-        return np.equal(self.kinds[:, self.columns[name]], STRING)  # type: ignore[no-any-return]
+        return np.equal(self.kinds[:, self.columns[name]], STRING)
 
     def compound(self, name: str) -> Flags:
         return self.kinds[:, self.columns[name]] >= ARRAY

@@ -20,6 +20,8 @@ from streamfold.streams.readers import JsonLinesReader, Reader
 from streamfold.streams.table import Table, shown
 from streamfold.streams.text import Text
 
+GENERATED = "generate:"
+
 _ARFF = re.compile(rb"(\s*%[^\n]*\n)*\s*@(relation|attribute)\b", re.I)
 _UNREADABLE = {
     (
@@ -63,7 +65,10 @@ class TableSource:
 
 
 def open_file(job: Job, schema: Schema | None = None) -> Source:
-    """The job's source file, or standard input for `-`. Given a schema, nothing is inferred."""
+    """The job's file, `-` for standard input, or `generate:SPEC`.
+
+    Given a schema, nothing is inferred.
+    """
     return TableSource(open_reader(job.source, job), job, schema)
 
 
@@ -72,11 +77,13 @@ def open_frame(data: Any, job: Job, schema: Schema | None = None) -> Source:
     from streamfold.streams.frames import FrameReader, as_frame
 
     frame = as_frame(data, job.target if schema is None else schema.target)
-    return TableSource(FrameReader(frame, job.source), job, schema)
+    return TableSource(FrameReader.of_frame(frame, job.source), job, schema)
 
 
 def open_reader(path: str, job: Job) -> Reader:
     """The format is told from the content, as standard input has no name."""
+    if path.startswith(GENERATED):
+        return _generated(path, job.seed)
     text = Text(path)
     if text.start.startswith(b"PAR1\x15"):
         from streamfold.streams.frames import FrameReader
@@ -102,6 +109,14 @@ def open_reader(path: str, job: Job) -> Reader:
     if re.match(rb'\s*\{\s*["}]', text.lines) or suffixes & {".jsonl", ".ndjson", ".json"}:
         return JsonLinesReader(text)
     return csv_reader(text, job)
+
+
+def _generated(source: str, seed: int) -> Reader:
+    from streamfold.streams.frames import FrameReader
+    from streamfold.streams.generators import generate, stream_length
+
+    spec = source.removeprefix(GENERATED)
+    return FrameReader(lambda: generate(spec, seed=seed), stream_length(spec), source)
 
 
 def _check_features(table: Table, schema: Schema, source: str) -> None:

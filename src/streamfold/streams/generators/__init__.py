@@ -1,0 +1,49 @@
+"""Synthetic streams, each named by a SPEC such as `agrawal:drift=25000,noise=0.05`."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import polars as pl
+
+from streamfold.schemas.spec import spec_name, spec_options
+from streamfold.streams.generators.base import TARGET, Generator
+from streamfold.streams.generators.geometric import Hyperplane, RandomRbf
+from streamfold.streams.generators.rules import Agrawal, Led, Sea
+from streamfold.streams.generators.scenes import Fraud, Topics
+
+__all__ = ["GENERATORS", "TARGET", "generate", "stream_length"]
+
+GENERATORS: dict[str, type[Generator[Any]]] = {
+    "sea": Sea,
+    "agrawal": Agrawal,
+    "hyperplane": Hyperplane,
+    "rbf": RandomRbf,
+    "led": Led,
+    "fraud": Fraud,
+    "topics": Topics,
+}
+
+
+def generate(spec: str, count: int | None = None, seed: int = 1) -> Iterator[pl.DataFrame]:
+    """Frames of `count` samples in all, or of the SPEC's `samples`. The last column is `class`.
+
+    >>> next(generate("sea:noise=0.1", 5)).shape
+    (5, 4)
+    """
+    return _first(_build(spec, seed).pages(), stream_length(spec) if count is None else count)
+
+
+def stream_length(spec: str) -> int:
+    return int(_build(spec, 0).options.samples)
+
+
+def _build(spec: str, seed: int) -> Generator[Any]:
+    kind = GENERATORS[spec_name(spec, GENERATORS, "generator")]
+    return kind(spec_options(spec, kind.options_type), seed)  # type: ignore[misc]
+
+
+def _first(pages: Iterator[pl.DataFrame], count: int) -> Iterator[pl.DataFrame]:
+    while count > 0:
+        page = next(pages).head(count)
+        count -= page.height
+        yield page
