@@ -17,7 +17,7 @@ from tests.learners.harness import Driver, accuracy, run, stream
 
 # Options that a model needs, or that bring its rarer paths within reach of a short stream.
 OPTIONS = {
-    "cvfdt": "window=4000,check=500,trial=1000,test=200",
+    "cvfdt": "window=2000,check=250,test=100,grace=50",
     "knn": "window=300",
     "river": "class=river.tree.HoeffdingTreeClassifier,grace_period=50",
 }

@@ -17,6 +17,8 @@ LEARNERS = {
     "naive-bayes": "trees.hoeffding:NaiveBayes",
     "hoeffding-tree": "trees.hoeffding:HoeffdingTree",
     "bagging": "ensembles.bagging:Bagging",
+    "cvfdt": "trees.cvfdt.learner:ConceptAdaptingTree",
+    "id3": "trees.id3:BatchTree",
     "multinomial-nb": "multinomial:MultinomialBayes",
     "logistic": "gradient.linear:Logistic",
     "svm": "gradient.linear:SupportVectorMachine",

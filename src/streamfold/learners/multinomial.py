@@ -1,12 +1,12 @@
 """Multinomial Naive Bayes (McCallum and Nigam, 1998)."""
 
-import math
 from typing import Annotated, NamedTuple
 
 import numpy as np
 from msgspec import Meta
 
 from streamfold.compiled import inline, kernel
+from streamfold.elementary import log
 from streamfold.learners.base import NO_DRIFTS, Learner, Seat
 from streamfold.learners.softmax import softmax
 from streamfold.learners.vocabulary import Tokens, Vocabulary
@@ -77,7 +77,7 @@ class MultinomialBayes(Learner[MultinomialOptions]):
 
 @inline
 def _lift(count: float, smoothing: float) -> float:
-    return math.log(1.0 + count / smoothing)
+    return float(log(1.0 + count / smoothing))
 
 
 @kernel
@@ -121,9 +121,9 @@ def _run(counts: _Counts, smoothing: float, events: Events, tokens: Tokens, vote
             terms = numeric + tokens.known[row]
             for label in range(len(scores)):
                 if counts.samples[label] > 0:
-                    spread = math.log(max(terms, 1) + counts.totals[label] / smoothing)
-                    scores[label] += math.log(counts.samples[label]) - length * spread
-            softmax(scores, counts.samples, scores)
+                    spread = log(max(terms, 1) + counts.totals[label] / smoothing)
+                    scores[label] += log(counts.samples[label]) - length * spread
+            softmax(scores, counts.samples)
         weight = events.weight[row]
         if weight > 0:
             label = events.label[row]

@@ -3,23 +3,23 @@
 import math
 
 from streamfold.compiled import inline
+from streamfold.elementary import exp
 from streamfold.schemas.arrays import Floats
 
 
 @inline
-def softmax(scores: Floats, trained: Floats, probabilities: Floats) -> None:
-    """A class whose entry in `trained` is 0 gets none of the probability."""
+def softmax(scores: Floats, trained: Floats) -> None:
+    """In place. A class whose entry in `trained` is 0 gets none of the probability."""
     best = -math.inf
-    for label in range(len(probabilities)):
-        if trained[label] > 0:
-            best = max(best, scores[label])
+    for label in range(len(scores)):
+        scores[label] = scores[label] if trained[label] > 0 else -math.inf
+        best = max(best, scores[label])
+    best = best if best > -math.inf else 0.0
+    for label in range(len(scores)):
+        scores[label] = exp(scores[label] - best)
     total = 0.0
-    for label in range(len(probabilities)):
-        odds = 0.0
-        if trained[label] > 0:
-            odds = 1.0 if scores[label] == best else math.exp(scores[label] - best)
-        probabilities[label] = odds
+    for odds in scores:
         total += odds
     share = 1.0 / max(total, 1.0)
-    for label in range(len(probabilities)):
-        probabilities[label] *= share
+    for label in range(len(scores)):
+        scores[label] *= share

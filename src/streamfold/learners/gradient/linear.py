@@ -94,14 +94,13 @@ class SupportVectorMachine(_Linear):
 def _forward(
     weights: _Weights, intake: Intake, events: Events, tokens: Tokens, row: int, outputs: _Outputs
 ) -> None:
-    scores = outputs.scores
     standardise(intake.scaler, events.rows.numbers[row], intake.scaled)
-    for label in range(len(scores)):
+    for label in range(len(outputs.scores)):
         score = dot(weights.dense[label], intake.scaled)
         for token in range(tokens.starts[row], tokens.starts[row + 1]):
             score += tokens.values[token] * weights.tokens[tokens.slots[token], label]
-        scores[label] = score * weights.factor[0]
-    softmax(scores, intake.class_weights, outputs.probabilities)
+        outputs.scores[label] = outputs.probabilities[label] = score * weights.factor[0]
+    softmax(outputs.probabilities, intake.class_weights)
 
 
 @inline

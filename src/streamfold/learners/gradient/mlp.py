@@ -109,7 +109,7 @@ def _forward(
         hidden[unit] = max(hidden[unit], _LEAK * hidden[unit])
     for label in range(len(scores)):
         scores[label] = weights.output_bias[label] + dot(weights.output[label], hidden)
-    softmax(scores, intake.class_weights, signals.probabilities)
+    softmax(scores, intake.class_weights)
 
 
 @inline

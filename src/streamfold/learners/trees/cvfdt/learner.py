@@ -1,0 +1,182 @@
+"""The class over CVFDT's kernels. It owns the arrays, and keeps the calendar."""
+
+from typing import Annotated, Literal
+
+import numpy as np
+from msgspec import Meta
+
+from streamfold.learners.base import Learner, Names, Seat
+from streamfold.learners.trees.criteria import CriterionName, criterion_code
+from streamfold.learners.trees.cvfdt.bins import BINS, choose_marks
+from streamfold.learners.trees.cvfdt.counts import WEIGHT, row_width
+from streamfold.learners.trees.cvfdt.review import Desk, review
+from streamfold.learners.trees.cvfdt.tree import HISTORY, PROGRESS, ROOT, Rules, Tree
+from streamfold.learners.trees.cvfdt.window import Scratch, Window, nodes_to_spare, recount, run
+from streamfold.learners.trees.nodes import LEAF, NODE
+from streamfold.learners.trees.pool import POOL
+from streamfold.learners.trees.rules import tree_rules
+from streamfold.learners.vectors import padded
+from streamfold.schemas.arrays import Floats, Longs, State, grown
+from streamfold.schemas.blocks import Events
+from streamfold.schemas.reports import ModelSize
+from streamfold.schemas.spec import Options
+
+
+class ConceptAdaptingOptions(Options, frozen=True):
+    window: Annotated[
+        int, Meta(ge=10, le=10**7, description="The latest samples that the tree reflects.")
+    ] = 20_000
+    check: Annotated[
+        int, Meta(ge=10, le=10**9, description="Samples between checks of the inner splits.")
+    ] = 2_000
+    test: Annotated[
+        int, Meta(ge=1, le=10**9, description="Samples before each check that test alternates.")
+    ] = 500
+    grace: Annotated[
+        int, Meta(ge=1, le=10**9, description="The weight a leaf learns between tries at a split.")
+    ] = 200
+    delta: Annotated[float, Meta(gt=0, lt=1, description="The risk of a wrong split.")] = 1e-4
+    tie: Annotated[
+        float, Meta(ge=0, le=1, description="Split anyway once the bound is below this.")
+    ] = 0.05
+    criterion: Annotated[CriterionName, Meta(description="How splits are judged.")] = "info-gain"
+    leaves: Annotated[
+        Literal["majority", "adaptive"],
+        Meta(description="Adaptive leaves use Naive Bayes where it has done better."),
+    ] = "adaptive"
+    memory: Annotated[
+        float, Meta(gt=0, le=10**5, description="Megabytes for counts; the window comes on top.")
+    ] = 32.0
+
+
+class ConceptAdaptingTree(Learner[ConceptAdaptingOptions]):
+    """CVFDT: a tree that forgets all but a sliding window, and regrows the parts that go stale.
+
+    Hulten, Spencer and Domingos, "Mining time-changing data streams", KDD 2001.
+    """
+
+    options_type = ConceptAdaptingOptions
+
+    def __init__(self, options: ConceptAdaptingOptions, seat: Seat) -> None:
+        super().__init__(options, seat)
+        numeric, nominal, _ = seat.shape
+        width = row_width(seat.shape)
+        self._rules = Rules(
+            numeric=numeric,
+            criterion=criterion_code(options.criterion),
+            grace=float(options.grace),
+            delta=options.delta,
+            tie=options.tie,
+            check=options.check,
+            test=options.test,
+            window=options.window,
+            bayes=options.leaves == "adaptive",
+            most_rows=options.memory * 2**20 / (8 * width),
+        )
+        self.window = Window(
+            numbers=np.zeros((0, numeric)),
+            categories=np.zeros((0, nominal), np.int32),
+            bins=np.zeros((0, numeric + nominal), np.uint8),
+            labels=np.zeros(0, np.int32),
+            weights=np.zeros(0),
+        )
+        self.tree = Tree(
+            nodes=np.zeros(ROOT + 1, NODE),
+            history=np.zeros(ROOT + 1, HISTORY),
+            counts=np.zeros((ROOT + 1, 0, width)),
+            links=np.zeros(ROOT + 1, np.int32),
+            pool=np.zeros(1, POOL),
+            progress=np.zeros(1, PROGRESS),
+            marks=choose_marks(self.window.numbers, self.window.categories),
+        )
+        self.tree.nodes["kind"][ROOT] = LEAF
+        self.tree.pool["used"] = self.tree.pool["live"] = ROOT
+
+    def process(self, events: Events, votes: Floats) -> Longs:
+        rows, check = len(events.sample), self.options.check
+        places = min(1 << (self._trained + rows).bit_length(), self.options.window)
+        if places > len(self.window.labels):
+            self.window = Window(*(grown(part, (places, *part.shape[1:])) for part in self.window))
+        drifts, row = [], 0
+        while row < rows:
+            self._reserve(nodes_to_spare(self.tree.progress["alternates"][0]), votes.shape[1])
+            scratch, survey = self._scratch(), self._next_survey()
+            until = min(survey, (self._trained // check + 1) * check)
+            row, answered = run(
+                self.tree, self._rules, self.window, scratch, events, votes, row, until
+            )
+            votes = votes[answered:]
+            if self._trained == survey:
+                kept = slice(self._trained)
+                marks = choose_marks(self.window.numbers[kept], self.window.categories[kept])
+                self.tree.marks[:] = marks
+                recount(self.tree, self._rules, self.window, scratch)
+            if self._trained == until and until % check == 0 and self._review(scratch):
+                drifts.append((row - 1, self.seat.member))
+        return np.array(drifts, np.int64).reshape(-1, 2)
+
+    def state(self) -> State:
+        used = slice(self.tree.pool["used"][0] + 1)
+        per_node = ("nodes", "history", "counts", "links")
+        return {
+            "tree": self.tree._asdict()
+            | {name: getattr(self.tree, name)[used] for name in per_node},
+            "window": {name: part[: self._trained] for name, part in self.window._asdict().items()},
+        }
+
+    def restore(self, state: State) -> None:
+        self.tree = Tree(**state["tree"])
+        self.window = Window(**state["window"])
+
+    def size(self) -> ModelSize:
+        arrays = (*self.tree, *self.window)
+        return ModelSize(nodes=int(self.tree.pool["live"][0]), bytes=sum(a.nbytes for a in arrays))
+
+    def rules(self, names: Names) -> list[str]:
+        return tree_rules(self.tree.nodes, ROOT, names, lambda i: self.tree.counts[i, :, WEIGHT])
+
+    @property
+    def _trained(self) -> int:
+        return int(self.tree.progress["trained"][0])
+
+    def _next_survey(self) -> int:
+        """Bins follow the window: they are chosen anew at each doubling, then once a window."""
+        trained, window = self._trained, self.options.window
+        following = (trained // window + 1) * window
+        return following if trained >= window else min(following, 1 << trained.bit_length())
+
+    def _reserve(self, nodes: int, classes: int) -> None:
+        tree = self.tree
+        needed = int(tree.pool["used"][0] + 1 + nodes)
+        capacity = len(tree.nodes) if needed <= len(tree.nodes) else needed + needed // 4
+        if capacity > len(tree.nodes) or classes > tree.counts.shape[1]:
+            self.tree = tree._replace(
+                nodes=grown(tree.nodes, (capacity,)),
+                history=grown(tree.history, (capacity,)),
+                counts=grown(tree.counts, (capacity, classes, 0)),
+                links=grown(tree.links, (capacity,)),
+            )
+
+    def _scratch(self) -> Scratch:
+        capacity, classes, _ = self.tree.counts.shape
+        return Scratch(
+            bins=np.zeros(len(self.tree.marks), np.uint8),
+            present=np.zeros(padded(self.seat.shape.numeric)),
+            ranks=np.zeros(padded(self.seat.shape.numeric)),
+            holders=np.zeros(capacity, np.int64),
+            scores=np.zeros(classes),
+            class_weights=np.zeros(classes),
+            work=np.zeros((classes + 1, BINS)),
+        )
+
+    def _review(self, scratch: Scratch) -> int:
+        # Under half of the nodes are inner ones, and each may start an alternate of three nodes.
+        self._reserve(3 * (self.tree.pool["live"][0] // 2), 0)
+        capacity, classes, width = self.tree.counts.shape
+        desk = Desk(
+            agenda=np.empty((capacity, 2), np.int64),
+            stack=np.empty(capacity, np.int64),
+            sums=np.empty((classes, width)),
+            work=scratch.work,
+        )
+        return review(self.tree, self._rules, desk)

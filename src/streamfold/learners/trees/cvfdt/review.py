@@ -1,0 +1,179 @@
+"""The periodic review: alternates are judged on their test, and every split is checked again."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from streamfold.compiled import kernel, routine
+from streamfold.learners.trees.cvfdt.bins import MARKS, marked_bin, number_bin
+from streamfold.learners.trees.cvfdt.counts import best_split, weigh_splits
+from streamfold.learners.trees.cvfdt.tree import (
+    ROOT,
+    Rules,
+    Tree,
+    bound_for,
+    can_afford,
+    clear,
+    divide,
+    new_leaves,
+    total_weight,
+)
+from streamfold.learners.trees.nodes import LEAF, THRESHOLD
+from streamfold.learners.trees.pool import give_back
+from streamfold.learners.vectors import add_scaled
+from streamfold.schemas.arrays import Floats, Longs
+
+# An alternate is judged once it has been tested on this much weight.
+_LEAST_TESTED = 50.0
+# It is pruned when it falls this far behind its own best showing, as a share of the samples.
+_RELAPSE = 0.01
+
+
+class Desk(NamedTuple):
+    agenda: Longs  # [capacity, 2]: a node to review, and its parent
+    stack: Longs  # [capacity]
+    sums: Floats  # [classes, width]
+    work: Floats  # [classes + 1, BINS]
+
+
+@routine
+def _pour(tree: Tree, index: int, sign: float, into: Floats, stack: Longs) -> None:
+    """Add a node's whole counts, its own and its descendants', to others."""
+    stack[0], height = index, 1
+    while height:
+        height -= 1
+        node, counts = tree.nodes[stack[height]], tree.counts[stack[height]]
+        for label in range(len(counts)):
+            add_scaled(into[label], counts[label], sign)
+        if node.kind != LEAF:
+            stack[height], stack[height + 1] = node.children, node.children + 1
+            height += 2
+
+
+@routine
+def _cut_back(tree: Tree, index: int, stack: Longs) -> None:
+    """Free a node's descendants and all their alternates, and its own, leaving a leaf."""
+    stack[0], height = index, 1
+    while height:
+        height -= 1
+        node, history = tree.nodes[stack[height]], tree.history[stack[height]]
+        if history.alternate:
+            stack[height] = _release_alternate(tree, stack[height])
+            height += 1
+        if node.kind != LEAF:
+            give_back(tree.pool[0], tree.links, np.int64(node.children), np.int64(2))
+            stack[height], stack[height + 1] = node.children, node.children + 1
+            height += 2
+            node.kind = LEAF
+
+
+@routine
+def _release_alternate(tree: Tree, index: int) -> int:
+    """Free the root of a node's alternate. It can still be read, until a node is next made."""
+    alternate: int = tree.history[index].alternate
+    tree.history[index].alternate = 0
+    tree.progress[0].alternates -= 1
+    give_back(tree.pool[0], tree.links, alternate, np.int64(1))
+    return alternate
+
+
+@routine
+def _set_counts(tree: Tree, index: int, counts: Floats) -> None:
+    own = tree.counts[index]
+    clear(own)
+    for label in range(len(own)):
+        add_scaled(own[label], counts[label], 1.0)
+    tree.history[index].weight = total_weight(own)
+
+
+@routine
+def _replace(tree: Tree, index: int, parent: int, stack: Longs) -> None:
+    alternate = _release_alternate(tree, index)
+    if parent:
+        # The samples that are older than the alternate now stop at the parent.
+        inherited = tree.counts[parent]
+        _pour(tree, index, 1.0, inherited, stack)
+        _pour(tree, alternate, -1.0, inherited, stack)
+        tree.history[parent].weight = total_weight(inherited)
+    _cut_back(tree, index, stack)
+    tree.nodes[index] = tree.nodes[alternate]
+    tree.history[index] = tree.history[alternate]
+    _set_counts(tree, index, tree.counts[alternate])
+
+
+@routine
+def _judge(tree: Tree, rules: Rules, index: int, parent: int, stack: Longs) -> bool:
+    """Replace a node by its alternate, prune the alternate, or wait. True if it was replaced."""
+    record = tree.history[tree.history[index].alternate]
+    has_relapsed = False
+    if record.tested >= _LEAST_TESTED:
+        lead = record.lead / record.tested
+        # A draw goes to the alternate, whose split suits the window better.
+        if lead >= 0:
+            _replace(tree, index, parent, stack)
+            return True
+        has_relapsed = lead < record.best_lead - _RELAPSE
+        record.best_lead = max(record.best_lead, lead)
+        record.tested = record.lead = 0.0
+    if has_relapsed or tree.progress[0].trained - record.born > rules.window:
+        _cut_back(tree, _release_alternate(tree, index), stack)
+    return False
+
+
+@routine
+def _present_merit(tree: Tree, rules: Rules, index: int, desk: Desk) -> float:
+    """The merit of a node's split. A threshold may lie between two marks: it gets the better."""
+    node, merits = tree.nodes[index], desk.work[-1]
+    ordered = node.kind == THRESHOLD
+    feature = node.feature + (0 if ordered else rules.numeric)
+    weigh_splits(desk.sums, feature, ordered, rules.criterion, desk.work)
+    if ordered:
+        place = min(number_bin(tree.marks[feature], node.value), MARKS - 1)
+        return float(max(merits[place], merits[max(place - 1, 0)]))
+    place = marked_bin(tree.marks[feature], node.value)
+    return float(merits[place]) if place >= 0 else 0.0
+
+
+@routine
+def _check_split(tree: Tree, rules: Rules, index: int, desk: Desk) -> None:
+    """Start an alternate if another split is now better: surely, or by half the tie threshold."""
+    split = best_split(desk.sums, rules.numeric, len(tree.marks), rules.criterion, desk.work)
+    lead, bound = (
+        split.merit - _present_merit(tree, rules, index, desk),
+        bound_for(desk.sums, rules),
+    )
+    is_better = lead > bound or (bound < rules.tie and lead >= rules.tie / 2)
+    if is_better and can_afford(tree, rules, 3):
+        alternate = new_leaves(tree, np.int64(1))
+        divide(tree, alternate, split, desk.sums, rules.numeric)
+        tree.history[index].alternate = alternate
+        tree.progress[0].alternates += 1
+
+
+@kernel
+def review(tree: Tree, rules: Rules, desk: Desk) -> int:
+    """Returns how many subtrees were replaced."""
+    desk.agenda[0, 0], desk.agenda[0, 1] = ROOT, 0
+    waiting, replaced = 1, 0
+    while waiting:
+        waiting -= 1
+        index, parent = desk.agenda[waiting, 0], desk.agenda[waiting, 1]
+        if tree.nodes[index].kind == LEAF:
+            continue
+        if tree.history[index].alternate:
+            replaced += _judge(tree, rules, index, parent, desk.stack)
+        clear(desk.sums)
+        _pour(tree, index, 1.0, desk.sums, desk.stack)
+        is_old = tree.progress[0].trained - tree.history[index].born >= rules.window
+        if is_old and total_weight(desk.sums) < rules.grace:
+            # The stream has left this part of the tree, which would otherwise grow for ever.
+            _cut_back(tree, index, desk.stack)
+            _set_counts(tree, index, desk.sums)
+            continue
+        if not tree.history[index].alternate:
+            _check_split(tree, rules, index, desk)
+        for branch in range(2):
+            desk.agenda[waiting, 0] = tree.nodes[index].children + branch
+            desk.agenda[waiting, 1] = index
+            waiting += 1
+    return replaced
