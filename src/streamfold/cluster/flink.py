@@ -33,11 +33,12 @@ ON_LOOPBACK = {
     "taskmanager.bind-host": LOOPBACK,
     "rest.address": LOOPBACK,
     "rest.bind-address": LOOPBACK,
+    "web.submit.enable": "false",
 }
 _CLUSTER = {
     **ON_LOOPBACK,
-    # Or else any web page open on this machine could upload a jar and run it.
-    "web.submit.enable": "false",
+    # Found on the PATH that the TaskManagers get. Flink's script splits a full path at its spaces.
+    "python.executable": "python",
     "heartbeat.interval": "1 s",
     "cluster.registration.max-timeout": "2 s",
     "cluster.registration.error-delay": "1 s",
@@ -64,8 +65,8 @@ def flink_home() -> Path:
     return Path(spec.origin).parent
 
 
-def flink_class_path() -> list[str]:
-    return java.class_path(sorted((flink_home() / "lib").glob("*.jar")))
+def flink_class_path(*more: Path) -> list[str]:
+    return java.class_path([*sorted((flink_home() / "lib").glob("*.jar")), *more])
 
 
 def configure(folder: Path, settings: Mapping[str, str]) -> dict[str, str]:
@@ -87,7 +88,7 @@ def flink_environment(folder: Path) -> dict[str, str]:
         "FLINK_PLUGINS_DIR": str(folder / "plugins"),
         "FLINK_CONF_DIR": str(folder),
         "FLINK_LOG_DIR": str(folder),
-        # A job that names no Python gets `python`, which must be this one.
+        "LOG4J_PROPERTIES": java.LOGGING,
         "PATH": os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()]),
     }
 

@@ -5,6 +5,7 @@ from urllib.parse import urlsplit
 
 import requests
 
+from streamfold.cluster.causes import real_cause
 from streamfold.errors import StreamfoldError
 
 _DEFAULT_PORT = 8081
@@ -29,6 +30,13 @@ class FlinkRest:
     def get(self, path: str) -> Any:
         return self.call("GET", path)
 
+    def settings(self) -> dict[str, str]:
+        return {entry["key"]: entry["value"] for entry in self.get("jobmanager/config")}
+
+    @property
+    def is_local(self) -> bool:
+        return self.host in ("localhost", "127.0.0.1", "::1")
+
     def call(self, method: str, path: str, body: Any = None) -> Any:
         try:
             with requests.Session() as session:
@@ -46,5 +54,9 @@ class FlinkRest:
                 "check the address, or start one with `streamfold stack up`"
             ) from None
         if not response.ok:
-            raise StreamfoldError(f"Flink at {self.url} refused {path}: {answer}")
+            errors = answer.get("errors", ()) if isinstance(answer, dict) else ()
+            cause = real_cause("\n".join(map(str, errors)))
+            raise StreamfoldError(
+                f"{self.url} answered {path} with HTTP {response.status_code}: {cause}"
+            )
         return answer

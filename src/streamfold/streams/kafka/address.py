@@ -4,6 +4,7 @@ import re
 from typing import NamedTuple
 
 from streamfold.errors import StreamfoldError
+from streamfold.schemas.job import Job, is_topic
 
 _SERVER = re.compile(r"(?P<host>[\w.-]+|\[[0-9a-fA-F:.]+\])(:(?P<port>[0-9]{1,5}))?", re.ASCII)
 _NAME = re.compile(r"(?!\.\.?$)[A-Za-z0-9._-]{1,249}")
@@ -39,3 +40,15 @@ def parse_topic(url: str) -> Topic:
             f"Kafka cannot name a topic {name!r}; use up to 249 of a-z, A-Z, 0-9, '.', '_' and '-'"
         )
     return Topic(",".join(f"{host}:{port}" for host, port in addresses), name)
+
+
+def check_topics(job: Job) -> None:
+    """Refuse a job that would read its own results, or mix two kinds of them."""
+    roles: dict[Topic, str] = {}
+    for key in ("source", "labels", "metrics", "rejected", "predictions"):
+        place = getattr(job, key)
+        if is_topic(place) or (place and key in ("labels", "metrics")):
+            servers, name = topic = parse_topic(place)
+            known = Topic(servers.replace("localhost", "127.0.0.1"), name)
+            if (other := roles.setdefault(known, key)) != key:
+                raise StreamfoldError(f"`{other}` and `{key}` are both {topic}; give each its own")

@@ -63,5 +63,9 @@ def topic_backlogs(
     return backlogs
 
 
-def has_samples(backlogs: Sequence[Backlog]) -> bool:
-    return any(each.last >= 0 and not each.from_labels for each in backlogs)
+def require_samples(job: Job, backlogs: Sequence[Backlog]) -> None:
+    if job.bounded and not any(each.last >= 0 and not each.from_labels for each in backlogs):
+        since = "" if job.start == "earliest" else f" from `start` = {job.start} on"
+        raise StreamfoldError(
+            f"{job.source} has no records{since}, so a bounded run has nothing to read"
+        )

@@ -1,5 +1,6 @@
 """Reading a topic's committed records, as frames of key, value, partition, offset, timestamp."""
 
+import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import partial
@@ -19,10 +20,14 @@ _PARTITION_BYTES = 2 << 20
 _FETCH_BYTES = 32 << 20
 # A compressed fetch can hold a thousand times its size. The rest is fetched again.
 _UNPACKED_BYTES = 16 << 20
+_DISCOVERY_SECONDS = 30
 
 
 class TopicReader:
-    """Reads each partition from an offset in `starts`, up to one in `ends` if those are given."""
+    """Reads each partition from an offset in `starts`, up to one in `ends`.
+
+    Without `ends` it reads for ever, from partitions that are added later too.
+    """
 
     def __init__(
         self,
@@ -33,6 +38,7 @@ class TopicReader:
         self.positions = dict(starts)
         self._connection = connection
         self._ends = ends
+        self._discovered_at = time.monotonic()
 
     @property
     def unfinished(self) -> list[int]:
@@ -45,6 +51,9 @@ class TopicReader:
 
     def poll(self, wait: float = 0, paused: Collection[int] = ()) -> list[pl.DataFrame]:
         """A frame for each partition that has records, after at most `wait` seconds."""
+        if self._ends is None and time.monotonic() - self._discovered_at > _DISCOVERY_SECONDS:
+            self.positions = self._connection.offsets(EARLIEST) | self.positions
+            self._discovered_at = time.monotonic()
         wanted = [each for each in self.unfinished if each not in paused]
         frames = []
         for answer in self._connection.patiently(partial(self._fetch, wanted, wait)):

@@ -12,7 +12,7 @@ from streamfold.schemas.reports import Report
 from streamfold.schemas.security import UNSECURED, KafkaSecurity
 from streamfold.streams.kafka.address import parse_topic
 from streamfold.streams.kafka.connection import EARLIEST, LATEST, Connection
-from streamfold.streams.kafka.reader import TopicReader, read_backwards
+from streamfold.streams.kafka.reader import TopicReader, joined, read_backwards
 
 _VERSION = 1
 _ARRIVAL = ("timestamp", "partition", "offset")
@@ -51,6 +51,14 @@ def read_reports(url: str, security: KafkaSecurity = UNSECURED) -> Iterator[Repo
     with Connection(parse_topic(url), security) as connection:
         ends = connection.offsets(LATEST)
         yield from reports_of(_required(find_latest(connection, ends), url).run, connection, ends)
+
+
+def follow_reports(connection: Connection, ends: dict[int, int]) -> Iterator[Report | None]:
+    """The reports written from `ends` on, and None each time that none has come for a while."""
+    reader = TopicReader(connection, ends)
+    while True:
+        values = joined(reader.poll(wait=0.25))["value"]
+        yield from list(filter(None, map(decode_report, values))) or [None]
 
 
 def find_latest(connection: Connection, ends: dict[int, int]) -> Report | None:

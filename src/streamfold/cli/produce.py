@@ -1,0 +1,51 @@
+"""`streamfold produce`."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from streamfold.cluster.extra import require_flink_extra
+from streamfold.schemas.job import Job
+from streamfold.schemas.job_file import load_job
+
+TopicUrl = Annotated[str, typer.Argument(metavar="kafka://HOST:PORT/TOPIC", show_default=False)]
+
+
+def produce(
+    file: Annotated[
+        str,
+        typer.Argument(metavar="FILE", help="Any file that `run` reads, or - for standard input."),
+    ],
+    topic: TopicUrl,
+    partitions: Annotated[
+        int,
+        typer.Option(min=1, max=10_000, metavar="N", help="For a topic that has to be created."),
+    ] = 1,
+    rate: Annotated[
+        float | None, typer.Option(min=0.001, metavar="N", help="Records a second.")
+    ] = None,
+    compression: Literal["none", "gzip", "snappy", "lz4", "zstd"] = "none",
+    job_file: Annotated[
+        Path | None,
+        typer.Option("--job", metavar="JOB.toml", help="Use its [kafka] table and column types."),
+    ] = None,
+) -> None:
+    """Write a file's rows to a topic, each as one JSON object."""
+    require_flink_extra("`streamfold produce`")
+    from streamfold.report.terminal import say
+    from streamfold.streams.kafka import produce
+    from streamfold.streams.kafka.address import parse_topic
+    from streamfold.streams.records import json_records
+
+    destination = parse_topic(topic)
+    job = load_job(job_file, source=file) if job_file else Job(source=file)
+    count = produce.produce(
+        json_records(file, job),
+        topic,
+        job.kafka,
+        partitions=partitions,
+        rate=rate,
+        compression=compression,
+    )
+    say(f"{count:,} records written to {destination}")

@@ -1,0 +1,82 @@
+"""`streamfold watch`."""
+
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from streamfold.cli.produce import TopicUrl
+from streamfold.cluster.extra import require_flink_extra
+from streamfold.schemas.job_file import load_job
+from streamfold.schemas.security import UNSECURED
+
+if TYPE_CHECKING:
+    from streamfold.schemas.reports import Report
+    from streamfold.streams.kafka.connection import Connection
+
+
+def watch(
+    topic: TopicUrl,
+    bounded: Annotated[
+        bool, typer.Option("--bounded", help="Stop at the topic's present end.")
+    ] = False,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="At the end, print the last report as JSON.")
+    ] = False,
+    job_file: Annotated[
+        Path | None, typer.Option("--job", metavar="JOB.toml", help="Use its [kafka] table.")
+    ] = None,
+) -> None:
+    """Show a metrics topic's scores as they come, or print any other topic's messages."""
+    require_flink_extra("`streamfold watch`")
+    from streamfold.streams.kafka.address import parse_topic
+    from streamfold.streams.kafka.connection import EARLIEST, LATEST, Connection
+    from streamfold.streams.kafka.reader import TopicReader
+    from streamfold.streams.kafka.reports import find_latest
+
+    security = load_job(job_file).kafka if job_file else UNSECURED
+    with suppress(KeyboardInterrupt), Connection(parse_topic(topic), security) as connection:
+        if not bounded:
+            # What kind of topic it is shows in its first message.
+            next(iter(TopicReader(connection, connection.offsets(EARLIEST))))
+        ends = connection.offsets(LATEST)
+        if latest := find_latest(connection, ends):
+            _show_reports(connection, latest, ends, bounded, as_json)
+        else:
+            _print_messages(connection, ends, bounded)
+
+
+def _show_reports(
+    connection: "Connection", latest: "Report", ends: dict[int, int], bounded: bool, as_json: bool
+) -> None:
+    from streamfold.report.live import LiveView
+    from streamfold.report.terminal import print_result
+    from streamfold.streams.kafka.reports import follow_reports
+
+    if not (bounded or latest.final):
+        with suppress(KeyboardInterrupt), LiveView() as view:
+            view.update(latest, always=True)
+            # In a burst, a line is printed for some reports only. Its last must be among them.
+            shown = True
+            for report in follow_reports(connection, ends):
+                if report:
+                    latest, shown = report, view.due
+                    view.update(report)
+                elif not shown:
+                    view.update(latest, always=(shown := True))
+                if latest.final:
+                    break
+    print_result(latest, as_json)
+
+
+def _print_messages(connection: "Connection", ends: dict[int, int], bounded: bool) -> None:
+    from streamfold.report.terminal import printable
+    from streamfold.streams.kafka.messages import standing_messages
+
+    for values in standing_messages(connection, ends, follow=not bounded):
+        for value in values:
+            line = value.decode(errors="replace")
+            print(printable(line) if sys.stdout.isatty() else line)
+        sys.stdout.flush()

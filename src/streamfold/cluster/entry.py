@@ -1,0 +1,73 @@
+"""What Flink's command line runs: `flink run -py jobs/flink_job.py JOB.toml`.
+
+`streamfold submit` comes here too, with a launch that it has prepared.
+"""
+
+import os
+import sys
+import tempfile
+import zipfile
+from pathlib import Path
+
+from pyflink.datastream import StreamExecutionEnvironment
+from pyflink.util.java_utils import get_j_env_configuration
+
+import streamfold
+from streamfold.cluster.causes import FAULT
+from streamfold.cluster.checks import launch_for, unattended, workers_python
+from streamfold.cluster.jars import connector_jars
+from streamfold.cluster.prepare import job_name, prepare_launch
+from streamfold.cluster.rest import FlinkRest
+from streamfold.errors import StreamfoldError
+from streamfold.operators.graph import build
+from streamfold.schemas import codec
+from streamfold.schemas.job_file import load_job
+from streamfold.schemas.launch import Launch
+
+
+def main() -> None:
+    try:
+        if len(sys.argv) != 2:
+            raise StreamfoldError("usage: flink run -py jobs/flink_job.py JOB.toml")
+        _execute(Path(sys.argv[1]))
+    except StreamfoldError as error:
+        sys.exit(f"{FAULT}{error}")
+
+
+def _execute(path: Path) -> None:
+    # Only Flink's command line sets this. Without it, PyFlink would open a port to the network.
+    if "PYFLINK_GATEWAY_PORT" not in os.environ:
+        raise StreamfoldError("start this with `flink run -py`, or use `streamfold run`")
+    env = StreamExecutionEnvironment.get_execution_environment()
+    settings = dict(get_j_env_configuration(env._j_stream_execution_environment).toMap())
+    savepoint = settings.get("execution.state-recovery.path")
+    if path.suffix == ".launch":
+        launch = codec.decode(path.read_bytes(), Launch)
+    elif settings.get("execution.target") == "remote":
+        scheme = "https" if settings.get("security.ssl.rest.enabled") == "true" else "http"
+        host = settings.get("rest.address") or settings["jobmanager.rpc.address"]
+        rest = FlinkRest(f"{scheme}://{host}:{settings.get('rest.port', 8081)}")
+        launch = launch_for(rest, load_job(path), savepoint)
+        if "python.executable" not in settings:
+            env.set_python_executable(workers_python(rest))
+    else:
+        launch = prepare_launch(unattended(load_job(path)), savepoint)
+    with tempfile.TemporaryDirectory() as folder:
+        env.add_python_file(str(_zip_package(Path(folder))))
+        env.add_jars(*(jar.as_uri() for jar in connector_jars()))
+        build(env, launch)
+        env.execute(job_name(launch))
+
+
+def _zip_package(folder: Path) -> Path:
+    """The workers run this very code, whichever Streamfold they have installed."""
+    package, path = Path(streamfold.__file__).parent, folder / "streamfold.zip"
+    with zipfile.ZipFile(path, "w") as archive:
+        for file in sorted(package.rglob("*")):
+            if file.is_file() and "__pycache__" not in file.parts:
+                archive.writestr(str(file.relative_to(package.parent)), file.read_bytes())
+    return path
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,29 @@
+"""Reading a topic of predictions or rejections, in which a crash may have repeated some."""
+
+from collections.abc import Iterator
+
+import polars as pl
+
+from streamfold.streams.kafka.connection import EARLIEST, Connection
+from streamfold.streams.kafka.reader import TopicReader
+
+
+def standing_messages(
+    connection: Connection, ends: dict[int, int], *, follow: bool
+) -> Iterator[pl.Series]:
+    """Up to `ends`, the last value for each key. Then, to follow, each value as it comes."""
+    starts = connection.offsets(EARLIEST)
+    places = [
+        frame.select("key", "partition", "offset").drop_nulls("key")
+        for frame in TopicReader(connection, starts, ends)
+    ]
+    replaced: dict[int, pl.Series] = {}
+    if places:
+        earlier = pl.concat(places).filter(~pl.col("key").is_last_distinct().over("partition"))
+        replaced = {key[0]: rows["offset"] for key, rows in earlier.group_by("partition")}
+    for frame in TopicReader(connection, starts, None if follow else ends):
+        if (offsets := replaced.get(frame["partition"][0])) is not None:
+            first, last = frame["offset"][0], frame["offset"][-1]
+            near = offsets[offsets.search_sorted(first) : offsets.search_sorted(last, "right")]
+            frame = frame.filter(~pl.col("offset").is_in(near.implode()))
+        yield frame["value"].drop_nulls()
