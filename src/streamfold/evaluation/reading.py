@@ -82,6 +82,7 @@ class Reading:
         report = Report(
             run=self.run,
             final=self.stop.final,
+            scheduled=self.stop.scheduled,
             samples=self.stop.samples,
             rejected=self.stop.rejected,
             counts=self.stop.counts,

@@ -137,6 +137,8 @@ class Report(msgspec.Struct, kw_only=True):
     # Tells apart the jobs that wrote to one topic.
     run: str
     final: bool
+    # False for a report on idle input.
+    scheduled: bool = True
     samples: int
     rejected: int
     counts: Counts

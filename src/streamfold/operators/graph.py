@@ -1,0 +1,148 @@
+"""The Flink job: topics or a file, to pack, route, learn and score, to topics."""
+
+from functools import reduce
+from pathlib import Path
+
+from pyflink.common import Configuration, Row, Types, WatermarkStrategy
+from pyflink.datastream import DataStream, StreamExecutionEnvironment
+from pyflink.table import DataTypes, StreamTableEnvironment
+from pyflink.table.expressions import col, lit
+from pyflink.table.udf import udf
+
+from streamfold.operators import kafka
+from streamfold.operators.faults import end_job_on_faults
+from streamfold.operators.functions import (
+    KEYED_BYTES,
+    PREDICTIONS,
+    REJECTED,
+    LaneFunction,
+    RouteFunction,
+    ScoreFunction,
+)
+from streamfold.operators.java import keyed_by_first, name_state, side_output
+from streamfold.operators.keys import KEY_GROUPS, ONLY_KEY
+from streamfold.operators.pack import Pack, batch_rows
+from streamfold.operators.spool import Spool
+from streamfold.schemas.job import Job, is_topic
+from streamfold.schemas.launch import Launch
+from streamfold.streams.kafka.address import parse_topic
+
+_SETTINGS = {
+    "execution.runtime-mode": "STREAMING",
+    "pipeline.max-parallelism": str(KEY_GROUPS),
+    # No operator changes what it is given, so blocks need no copy between chained ones.
+    "pipeline.object-reuse": "true",
+    "execution.buffer-timeout.interval": "0 ms",
+    "execution.checkpointing.mode": "EXACTLY_ONCE",
+    "execution.checkpointing.timeout": "10 min",
+    "execution.checkpointing.externalized-checkpoint-retention": "RETAIN_ON_CANCELLATION",
+    # With these, a checkpoint holds each frame of state as it is, and can be read without Flink.
+    "state.backend.type": "hashmap",
+    "execution.checkpointing.snapshot-compression": "false",
+    "execution.checkpointing.unaligned.enabled": "false",
+    "execution.checkpointing.file-merging.enabled": "false",
+    "restart-strategy.type": "exponential-delay",
+    "restart-strategy.exponential-delay.initial-backoff": "500 ms",
+    "restart-strategy.exponential-delay.max-backoff": "10 s",
+    "restart-strategy.exponential-delay.reset-backoff-threshold": "1 min",
+    "python.execution-mode": "process",
+    "python.operator-chaining.enabled": "false",
+    # An element is a whole block. Finishing each at once keeps queues, and so checkpoints, short.
+    "python.fn-execution.bundle.size": "1",
+    # State is written through and never read back, so a cache would only hold a second copy.
+    "python.state.cache-size": "0",
+    "python.map-state.read-cache-size": "0",
+    "python.map-state.write-cache-size": "1",
+}
+_PACK_SETTINGS = {
+    "table.local-time-zone": "UTC",
+    "table.exec.uid.generation": "DISABLED",
+    # How long a record waits for its block to fill.
+    "python.fn-execution.bundle.time": "40",
+    "python.fn-execution.bundle.size": str(1 << 30),
+}
+
+
+def build(env: StreamExecutionEnvironment, launch: Launch) -> None:
+    """Add the whole job to an environment."""
+    job = launch.job
+    env.configure(_configuration(job))
+    env.set_parallelism(1)
+    tables = StreamTableEnvironment.create(env)
+    packed = _from_topics(env, tables, launch) if is_topic(job.source) else _from_spool(env, launch)
+    routed = _step(packed, RouteFunction(launch), KEYED_BYTES, 1)
+    voted = _step(routed, LaneFunction(launch), KEYED_BYTES, job.parallelism)
+    scored = _step(voted, ScoreFunction(launch), Types.STRING(), 1)
+    if job.metrics and is_topic(job.metrics):
+        kafka.write_topic(tables, launch, scored, job.metrics, "metrics")
+    for topic, step, tag in (
+        (job.rejected, routed, REJECTED),
+        (job.predictions, scored, PREDICTIONS),
+    ):
+        if topic and is_topic(topic):
+            kafka.write_topic(tables, launch, side_output(step, tag), topic, tag.tag_id)
+
+
+def _configuration(job: Job) -> Configuration:
+    every = round(job.checkpoint_every * 1000)
+    settings = _SETTINGS | {
+        "execution.checkpointing.interval": f"{every} ms",
+        # A job with much state must still spend most of its time learning.
+        "execution.checkpointing.min-pause": f"{every // 2} ms",
+    }
+    if (folder := job.checkpoints) is not None:
+        url = folder if "://" in folder else f"file://{Path(folder).resolve()}"
+        settings["execution.checkpointing.dir"] = url
+    configuration = Configuration()
+    for key, value in settings.items():
+        configuration.set_string(key, value)
+    return configuration
+
+
+def _step(
+    rows: DataStream,
+    function: RouteFunction | LaneFunction | ScoreFunction,
+    output: object,
+    parallelism: int,
+) -> DataStream:
+    name = function.kind.name
+    step = keyed_by_first(rows).process(function, output)
+    step.name(name).uid(name).set_parallelism(parallelism)
+    end_job_on_faults(step)
+    return step
+
+
+def _from_topics(
+    env: StreamExecutionEnvironment, tables: StreamTableEnvironment, launch: Launch
+) -> DataStream:
+    job = launch.job
+    for key, value in _PACK_SETTINGS.items():
+        tables.get_config().set(key, value)
+    tables.get_config().set("python.fn-execution.arrow.batch.size", str(batch_rows(launch.schema)))
+    names = (parse_topic(job.source).name, job.labels and parse_topic(job.labels).name)
+    streams = []
+    for from_labels in (False, True) if job.labels else (False,):
+        # A partition stays in order only if reading and packing share a subtask.
+        partitions = sum(backlog.from_labels == from_labels for backlog in launch.backlogs)
+        env.set_parallelism(min(job.parallelism, partitions))
+        pack = udf(
+            Pack(launch.schema, names, from_labels),
+            result_type=DataTypes.BYTES(),
+            func_type="pandas",
+        )
+        block = pack(col("record"), col("partition"), col("offset"), col("timestamp"))
+        blocks = kafka.read_topic(tables, launch, from_labels).select(block.alias("block"))
+        blocks = blocks.filter(col("block").is_not_null).select(lit(ONLY_KEY), col("block"))
+        stream = tables.to_append_stream(blocks, KEYED_BYTES)
+        name_state(stream, "SourceTransformation", "labels" if from_labels else "samples")
+        # Watermarks only pace the source. Past here, an idle one would pass for a finished one.
+        streams.append(stream.assign_timestamps_and_watermarks(WatermarkStrategy.no_watermarks()))
+    env.set_parallelism(1)
+    return reduce(DataStream.union, streams)
+
+
+def _from_spool(env: StreamExecutionEnvironment, launch: Launch) -> DataStream:
+    assert launch.spool is not None, "a file's blocks come through the spool"
+    spool = Spool(Path(launch.spool))
+    numbers = env.from_collection(range(spool.count_blocks()), Types.INT()).uid("blocks")
+    return numbers.map(lambda n: Row(ONLY_KEY, spool.read_block(n)), KEYED_BYTES).name("read")

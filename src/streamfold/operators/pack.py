@@ -1,0 +1,52 @@
+"""The pack step: raw records, which Flink hands over as Arrow batches, to one block each."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pyflink.table import ScalarFunction
+
+from streamfold.operators.faults import lasting_cause
+from streamfold.operators.steps import Arrival, Fault
+from streamfold.pipeline.merge import reached
+from streamfold.schemas import codec
+from streamfold.schemas.blocks import Origins
+from streamfold.schemas.features import Schema
+from streamfold.streams.records import parse_records
+
+_MOST_ROWS = 1 << 15
+_MOST_CELLS = 1 << 22
+
+
+def batch_rows(schema: Schema) -> int:
+    """Even a record of two bytes becomes a whole row, so a wide schema gets short batches."""
+    return min(_MOST_ROWS, _MOST_CELLS // max(1, sum(schema.shape)))
+
+
+class Pack(ScalarFunction):  # type: ignore[misc]
+    """A vectorised function must give a value for each row: the block is the last, the rest null.
+
+    Unlike a window it holds no state, keeps the order, and is flushed before every checkpoint.
+    """
+
+    def __init__(self, schema: Schema, topics: tuple[str, str | None], from_labels: bool) -> None:
+        self._schema, self._topics, self._from_labels = schema, topics, from_labels
+
+    def is_deterministic(self) -> bool:
+        """Or else the planner would call it twice: for the filter, and for the value."""
+        return False
+
+    def eval(self, values: Any, partitions: Any, offsets: Any, timestamps: Any) -> Any:
+        origins = Origins(
+            from_labels=np.full(len(values), self._from_labels),
+            partition=np.array(partitions, np.int32),
+            offset=np.array(offsets, np.int64),
+            timestamp=timestamps.array.as_unit("ms").asi8.copy(),
+        )
+        results = np.full(len(values), None)
+        try:
+            block = parse_records(self._schema, values.tolist(), origins, self._topics)
+            results[-1] = codec.encode(Arrival(block, reached(origins)))
+        except Exception as error:
+            results[-1] = codec.encode(Fault(lasting_cause(error)))
+        return pd.Series(results, dtype=object, copy=False)
