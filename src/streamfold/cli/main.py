@@ -4,6 +4,7 @@ import sys
 
 import typer
 
+from streamfold.cli.generate import generate
 from streamfold.cli.models import models
 from streamfold.cli.run import run
 from streamfold.cli.saved import predict, rules
@@ -19,6 +20,7 @@ app = typer.Typer(
 app.command()(run)
 app.command()(predict)
 app.command()(rules)
+app.command()(generate)
 app.command()(models)
 
 

@@ -39,7 +39,7 @@ def stream_length(spec: str) -> int:
 
 def _build(spec: str, seed: int) -> Generator[Any]:
     kind = GENERATORS[spec_name(spec, GENERATORS, "generator")]
-    return kind(spec_options(spec, kind.options_type), seed)  # type: ignore[misc]
+    return kind(spec_options(spec, kind.options_type), seed)
 
 
 def _first(pages: Iterator[pl.DataFrame], count: int) -> Iterator[pl.DataFrame]:

@@ -91,12 +91,13 @@ class Generator(ABC, Generic[Chosen]):
         lags = (random.random(len(samples)) * self.options.width).astype(np.int64)
         if not self.options.drift:
             return np.zeros_like(samples)
-        return np.maximum(samples - lags, 0) // self.options.drift
+        concepts: Longs = np.maximum(samples - lags, 0) // self.options.drift
+        return concepts
 
     def _with_noise(self, random: Random, labels: Longs) -> Longs:
         wrong = random.random(len(labels)) < self.options.noise
         others = random.integers(1, len(self.classes), len(labels))
-        return (labels + wrong * others) % len(self.classes)
+        return np.where(wrong, (labels + others) % len(self.classes), labels)
 
 
 def categories(name: str, codes: Floats | Longs, names: Sequence[str]) -> pl.Series:

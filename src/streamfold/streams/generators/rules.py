@@ -78,7 +78,7 @@ class Agrawal(Generator[AgrawalOptions]):
             "hyears": random.integers(1, 31, count),
             "loan": random.uniform(0, 500_000, count),
         }
-        people = {name: np.round(np.asarray(person[name], np.float64), 2) for name in self._COLUMNS}
+        people = {name: np.asarray(person[name], np.float64).round(2) for name in self._COLUMNS}
         in_a = _in_group_a((self.options.function - 1 + concept) % 10 + 1, people)
         if self.options.perturbation:
             self._perturb(random, people)
@@ -117,7 +117,7 @@ def _in_group_a(function: int, people: dict[str, Floats]) -> Flags:
     def within(values: Floats, lows: tuple[int, int, int], span: int) -> Flags:
         """In a range that starts elsewhere for the young, the middle-aged and the old."""
         low = np.array(lows)[band]
-        return np.logical_and(low <= values, values <= low + span)  # type: ignore[no-any-return]
+        return np.logical_and(low <= values, values <= low + span)
 
     usual_pay = within(salary, (50, 75, 25), 50)
     usual_level = within(level, (-1, 1, 2), 2)
