@@ -1,4 +1,5 @@
 from collections import Counter
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -141,9 +142,7 @@ def test_the_last_report_is_at_the_end():
 @given(st.lists(st.integers(0, 3_000_000), max_size=5))
 def test_the_report_interval_grows_with_the_sample_count_alone(cuts):
     ends = [0, *sorted(cuts), 3_000_000]
-    due = [
-        count for span in zip(ends, ends[1:], strict=False) for count in reports_due(*span, None)
-    ]
+    due = [count for span in pairwise(ends) for count in reports_due(*span, None)]
     assert due == reports_due(0, 3_000_000, None)
     gaps = np.diff([0, *due])
     assert (gaps[0], gaps[-1]) == (1000, 100_000)
