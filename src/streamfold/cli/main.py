@@ -4,10 +4,16 @@ import sys
 
 import typer
 
+from streamfold.cli.demo import demo
 from streamfold.cli.generate import generate
 from streamfold.cli.models import models
+from streamfold.cli.produce import produce
+from streamfold.cli.report import report
 from streamfold.cli.run import run
 from streamfold.cli.saved import predict, rules
+from streamfold.cli.stack import stack
+from streamfold.cli.submit import stop, submit
+from streamfold.cli.watch import watch
 from streamfold.errors import StreamfoldError
 
 app = typer.Typer(
@@ -17,11 +23,18 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
+app.command()(demo)
 app.command()(run)
 app.command()(predict)
 app.command()(rules)
 app.command()(generate)
 app.command()(models)
+app.command()(produce)
+app.command()(watch)
+app.command()(report)
+app.command()(submit)
+app.command()(stop)
+app.add_typer(stack, name="stack")
 
 
 def main() -> None:

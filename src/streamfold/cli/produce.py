@@ -9,15 +9,13 @@ from streamfold.cluster.extra import require_flink_extra
 from streamfold.schemas.job import Job
 from streamfold.schemas.job_file import load_job
 
-TopicUrl = Annotated[str, typer.Argument(metavar="kafka://HOST:PORT/TOPIC", show_default=False)]
-
 
 def produce(
     file: Annotated[
         str,
         typer.Argument(metavar="FILE", help="Any file that `run` reads, or - for standard input."),
     ],
-    topic: TopicUrl,
+    topic: Annotated[str, typer.Argument(metavar="kafka://HOST:PORT/TOPIC")],
     partitions: Annotated[
         int,
         typer.Option(min=1, max=10_000, metavar="N", help="For a topic that has to be created."),

@@ -2,15 +2,12 @@
 
 import sys
 from contextlib import suppress
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from streamfold.cli.produce import TopicUrl
+from streamfold.cli.report import JobFile, Results, results_of
 from streamfold.cluster.extra import require_flink_extra
-from streamfold.schemas.job_file import load_job
-from streamfold.schemas.security import UNSECURED
 
 if TYPE_CHECKING:
     from streamfold.schemas.reports import Report
@@ -18,16 +15,14 @@ if TYPE_CHECKING:
 
 
 def watch(
-    topic: TopicUrl,
+    place: Results,
     bounded: Annotated[
         bool, typer.Option("--bounded", help="Stop at the topic's present end.")
     ] = False,
     as_json: Annotated[
         bool, typer.Option("--json", help="At the end, print the last report as JSON.")
     ] = False,
-    job_file: Annotated[
-        Path | None, typer.Option("--job", metavar="JOB.toml", help="Use its [kafka] table.")
-    ] = None,
+    job_file: JobFile = None,
 ) -> None:
     """Show a metrics topic's scores as they come, or print any other topic's messages."""
     require_flink_extra("`streamfold watch`")
@@ -36,8 +31,8 @@ def watch(
     from streamfold.streams.kafka.reader import TopicReader
     from streamfold.streams.kafka.reports import find_latest
 
-    security = load_job(job_file).kafka if job_file else UNSECURED
-    with suppress(KeyboardInterrupt), Connection(parse_topic(topic), security) as connection:
+    topic, job = results_of(place, job_file)
+    with suppress(KeyboardInterrupt), Connection(parse_topic(topic), job.kafka) as connection:
         if not bounded:
             # What kind of topic it is shows in its first message.
             next(iter(TopicReader(connection, connection.offsets(EARLIEST))))

@@ -13,6 +13,6 @@ def require_flink_extra(what: str) -> None:
         raise StreamfoldError(f"{what} needs Linux or macOS; on Windows, use WSL")
     if not all(map(find_spec, _MODULES)):
         raise StreamfoldError(
-            f"{what} needs Kafka and Flink; install Streamfold with its `flink` extra: "
-            "pip install 'streamfold[flink]'"
+            f"{what} needs Kafka and Flink; install streamfold[flink], the `flink` extra, from "
+            "the checkout, wheel or git URL that you used: pip install '.[flink]' in a checkout"
         )

@@ -9,7 +9,7 @@ from streamfold.pipeline.loading import stored_schema
 from streamfold.pipeline.plan import Plan
 from streamfold.schemas.job import Job, is_topic
 from streamfold.schemas.launch import Launch
-from streamfold.streams.kafka.address import check_topics, parse_topic
+from streamfold.streams.kafka.address import check_topics, parse_topic, with_output_topics
 from streamfold.streams.kafka.backlog import find_backlogs, require_samples
 from streamfold.streams.kafka.connection import Connection
 from streamfold.streams.kafka.security import connector_properties
@@ -47,16 +47,6 @@ def checked(launch: Launch) -> Launch:
         with Connection(parse_topic(url), job.kafka) as connection:
             connection.create()
     return launch
-
-
-def with_output_topics(job: Job) -> Job:
-    """Reports and bad records always go somewhere."""
-    source = parse_topic(job.source)
-    return replace(
-        job,
-        metrics=job.metrics or f"{source}-metrics",
-        rejected=job.rejected or f"{source}-rejected",
-    )
 
 
 def _output_topics(job: Job) -> list[str]:

@@ -65,7 +65,7 @@ def _prepare(job: Job, spool: Spool, on_schema: Callable[[Schema], object]) -> L
         on_schema(launch.schema)
         return launch
     check_topics(job)
-    source = open_file(job(job))
+    source = open_file(job, stored_schema(job))
     launch = checked(Launch(job=job, schema=source.schema, run=new_run()))
     on_schema(launch.schema)
     spool.write_blocks(source.blocks())

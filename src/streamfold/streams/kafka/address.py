@@ -3,6 +3,8 @@
 import re
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from streamfold.errors import StreamfoldError
 from streamfold.schemas.job import Job, is_topic
 
@@ -40,6 +42,16 @@ def parse_topic(url: str) -> Topic:
             f"Kafka cannot name a topic {name!r}; use up to 249 of a-z, A-Z, 0-9, '.', '_' and '-'"
         )
     return Topic(",".join(f"{host}:{port}" for host, port in addresses), name)
+
+
+def with_output_topics(job: Job) -> Job:
+    """Reports and bad records always go somewhere."""
+    source = parse_topic(job.source)
+    return replace(
+        job,
+        metrics=job.metrics or f"{source}-metrics",
+        rejected=job.rejected or f"{source}-rejected",
+    )
 
 
 def check_topics(job: Job) -> None:

@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import Any, Self, TypeVar
 
 from kafka import KafkaAdminClient, TopicPartition, errors
+from kafka.net.compat import KafkaNetClient
 from kafka.protocol.consumer import IsolationLevel
 
 from streamfold.errors import StreamfoldError
@@ -139,20 +140,45 @@ def _log_in(topic: Topic, security: KafkaSecurity, options: dict[str, Any]) -> K
         return KafkaAdminClient(
             bootstrap_servers=topic.servers,
             client_id="streamfold",
+            kafka_client=_greeting_client,
             bootstrap_timeout_ms=1000 * _CONNECT_SECONDS,
             reconnect_backoff_max_ms=1000,
             **options,
         )
-    except errors.SaslAuthenticationFailedError:
-        raise StreamfoldError(
-            f"Kafka at {topic.servers} refused the user {security.username!r} under "
-            f"{security.sasl}; check the user, the password and the mechanism"
-        ) from None
     except errors.KafkaError:
+        # A broker hangs up as it refuses a password, and its reason is often lost.
+        if security.sasl:
+            raise StreamfoldError(
+                f"Kafka at {topic.servers} refused the user {security.username!r} under "
+                f"{security.sasl}; check the password, and `username`, `sasl` and `tls`"
+            ) from None
         raise StreamfoldError(
             f"{topic.servers} is open but does not answer as Kafka over "
             f"{options['security_protocol']}; check the port, and `tls` and `sasl` under [kafka]"
         ) from None
+
+
+def _greeting_client(**config: Any) -> KafkaNetClient:
+    """Logs in once first. The bootstrap would try a wrong password again until it timed out."""
+    client = KafkaNetClient(**config)
+    network = client._manager
+
+    async def greet() -> None:
+        servers = network.cluster.bootstrap_brokers()
+        for server in servers:
+            try:
+                (await network.get_connection(server.node_id, 1000 * _CONNECT_SECONDS)).close()
+                return
+            except errors.KafkaError:
+                if server is servers[-1]:
+                    raise
+
+    try:
+        network.run(greet)
+    except BaseException:
+        client.close()
+        raise
+    return client
 
 
 def _unreachable(servers: Iterable[str], tls: ssl.SSLContext | None) -> str | None:

@@ -58,7 +58,9 @@ def follow_reports(connection: Connection, ends: dict[int, int]) -> Iterator[Rep
     reader = TopicReader(connection, ends)
     while True:
         values = joined(reader.poll(wait=0.25))["value"]
-        yield from list(filter(None, map(decode_report, values))) or [None]
+        yield from filter(None, map(decode_report, values))
+        if values.is_empty():
+            yield None
 
 
 def find_latest(connection: Connection, ends: dict[int, int]) -> Report | None:
