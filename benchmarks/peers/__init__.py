@@ -1,0 +1,1 @@
+"""MOA and River, run on the same rows as Streamfold."""
