@@ -118,14 +118,15 @@ def test_damaged_newer_and_booby_trapped_files_are_refused(tmp_path):
     assert not (tmp_path / "sprung").exists()
 
 
-def test_a_pickled_model_loads_only_when_the_user_names_it(tmp_path):
+@pytest.mark.parametrize("spec", [RIVER, f"bagging:members=2,base={RIVER}"])
+def test_a_pickled_model_loads_only_when_the_user_names_it(tmp_path, spec):
     mixed_frame(100).write_csv(tmp_path / "rows.csv")
-    evaluate(tmp_path / "rows.csv", RIVER, save=tmp_path / "models")
+    evaluate(tmp_path / "rows.csv", spec, save=tmp_path / "models")
     with pytest.raises(StreamfoldError, match="would run code"):
         predict(tmp_path / "models", tmp_path / "rows.csv")
     with pytest.raises(StreamfoldError, match="would run code"):
         evaluate(tmp_path / "rows.csv", load=tmp_path / "models")
-    assert len(predict(tmp_path / "models", tmp_path / "rows.csv", "--model", RIVER)) == 100
+    assert len(predict(tmp_path / "models", tmp_path / "rows.csv", "--model", spec)) == 100
 
 
 def test_a_job_that_contradicts_its_saved_models_is_refused(tmp_path):
@@ -139,8 +140,8 @@ def test_a_job_that_contradicts_its_saved_models_is_refused(tmp_path):
 
 def test_loading_a_large_forest_takes_less_than_twice_its_size(tmp_path):
     random = np.random.default_rng(0)
-    X = random.random((4000, 200))
-    forest = "bagging:members=6,base=(hoeffding-tree:grace=20,tie=1)"
+    X = random.random((6000, 200))
+    forest = "bagging:members=20,base=(hoeffding-tree:grace=20,tie=1)"
     evaluate((X, random.integers(0, 8, len(X))), forest, save=tmp_path)
     (path,) = tmp_path.iterdir()
     assert path.stat().st_size > 50e6
