@@ -11,6 +11,7 @@ from streamfold.schemas.arrays import Ints
 from streamfold.schemas.blocks import MISSING, Coded
 
 _LONGEST_NAME = 200
+_UNSEEN = -2
 
 
 class Dictionary:
@@ -36,23 +37,25 @@ class Dictionary:
     def recode(self, column: Coded, into: Ints, place: int) -> int:
         """Write the codes to into[:, place], and count the values for which there is no room."""
         names = column.names
-        table = np.fromiter(map(self.codes.get, names, repeat(MISSING)), np.int32, len(names))
-        if MISSING in table:
-            unseen, order = table.copy(), np.empty_like(table)
-            for local in order[: _first_appearances(column.codes, unseen, order)].tolist():
-                table[local] = self.code(names[local])
+        # Indexed by the block's code plus 1, so that MISSING needs no test of its own.
+        table = np.array([MISSING, *map(self.codes.get, names, repeat(_UNSEEN))], np.int32)
+        if unseen := np.count_nonzero(table == _UNSEEN):
+            order = np.empty(unseen, np.int32)
+            for local in order[: _first_appearances(column.codes, table, order)].tolist():
+                table[local + 1] = self.code(names[local])
         return _translate(column.codes, table, into, place)
 
 
 @kernel
-def _first_appearances(codes: Ints, unseen: Ints, order: Ints) -> int:
-    """List the codes that are MISSING in `unseen`, as they first appear, and count them."""
+def _first_appearances(codes: Ints, table: Ints, order: Ints) -> int:
+    """List the unseen codes as they first appear, and count them."""
     found = 0
     for code in codes:
-        if code != MISSING and unseen[code] == MISSING:
-            unseen[code] = 0
-            order[found] = code
+        if table[code + 1] == _UNSEEN:
+            table[code + 1], order[found] = MISSING, code
             found += 1
+            if found == len(order):
+                break
     return found
 
 
@@ -60,9 +63,7 @@ def _first_appearances(codes: Ints, unseen: Ints, order: Ints) -> int:
 def _translate(codes: Ints, table: Ints, into: Ints, place: int) -> int:
     unknown = 0
     for row in range(len(codes)):
-        if codes[row] == MISSING:
-            into[row, place] = MISSING
-        else:
-            into[row, place] = table[codes[row]]
-            unknown += table[codes[row]] == MISSING
+        code = table[np.uint32(codes[row] + 1)]
+        into[row, np.uint32(place)] = code
+        unknown += (code == MISSING) & (codes[row] != MISSING)
     return unknown

@@ -58,8 +58,8 @@ def _guess(labels: Ints, learnt: Flags, counts: Longs, present: Guesses, out: Gu
         out.majority[row], out.previous[row] = majority, previous
         if learnt[row]:
             previous = labels[row]
-            count = counts[previous] + 1
-            counts[previous] = count
+            counts[np.uint32(previous)] += 1
+            count = counts[np.uint32(previous)]
             # A tie goes to the class that appeared first, as in every model's vote.
             leads = (count > most) | ((count == most) & (previous < majority))
             majority = previous if leads else majority
