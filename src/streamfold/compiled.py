@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core.caching import UserProvidedCacheLocator
 
 from streamfold.folders import cache_folder
 
@@ -24,24 +25,38 @@ _OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 
 def kernel(function: Function) -> Function:
     """Compile a function that Python calls, and keep the result on disk."""
-    # numba fixes a function's cache folder when it is decorated.
-    users_folder = numba.config.CACHE_DIR
-    sources = _hash_with_imports(Path(function.__code__.co_filename))
-    numba.config.CACHE_DIR = str(cache_folder() / "kernels" / sources)
+    # numba settles where a function is cached when it is decorated.
+    users_locators = numba.config.CACHE_LOCATOR_CLASSES
+    numba.config.CACHE_LOCATOR_CLASSES = f"{__name__}.{_ByContent.__name__}"
     try:
         return cast(Function, numba.njit(cache=True, nogil=True, **_OPTIONS)(function))
     finally:
-        numba.config.CACHE_DIR = users_folder
+        numba.config.CACHE_LOCATOR_CLASSES = users_locators
 
 
 def routine(function: Function) -> Function:
-    """Compile a function that kernels call. From Python it runs uncompiled."""
+    """Compile a function that kernels call. From Python it runs uncompiled, if it uses no lanes."""
     return cast(Function, numba.extending.register_jitable(**_OPTIONS)(function))
 
 
 def inline(function: Function) -> Function:
     """A routine that is small or hot enough to be merged into its callers."""
     return cast(Function, numba.extending.register_jitable(forceinline=True, **_OPTIONS)(function))
+
+
+class _ByContent(UserProvidedCacheLocator):  # type: ignore[misc]
+    """Finds a kernel by its sources alone: Flink unpacks them at a new path for every job."""
+
+    def __init__(self, function: Callable[..., Any], source: str) -> None:
+        super().__init__(function, source)
+        self._folder = cache_folder() / "kernels" / _hash_with_imports(Path(source))
+
+    @classmethod
+    def from_function(cls, function: Callable[..., Any], source: str) -> "_ByContent":
+        return cls(function, source)
+
+    def get_cache_path(self) -> str:
+        return str(self._folder)
 
 
 @cache

@@ -1,15 +1,14 @@
 """Online bagging."""
 
-from streamfold.learners.base import Learner, Seat
-from streamfold.learners.catalog import resolve_model
-from streamfold.learners.ensembles.members import EnsembleOptions, blamed_on, new_member
+from streamfold.learners.base import Seat
+from streamfold.learners.ensembles.members import Ensemble, EnsembleOptions, blamed_on
 from streamfold.learners.ensembles.weights import resampled
 from streamfold.schemas.arrays import Floats, Longs, State
 from streamfold.schemas.blocks import Events
 from streamfold.schemas.reports import ModelSize
 
 
-class Bagging(Learner[EnsembleOptions]):
+class Bagging(Ensemble[EnsembleOptions]):
     """Members that each learn every sample a random number of times, and vote.
 
     Oza and Russell, "Online bagging and boosting", AISTATS 2001. An instance is one member.
@@ -21,15 +20,11 @@ class Bagging(Learner[EnsembleOptions]):
 
     def __init__(self, options: EnsembleOptions, seat: Seat) -> None:
         super().__init__(options, seat)
-        self.model = new_member(options.base, seat)
+        self.model = self.new_member()
 
     @classmethod
     def units(cls, options: EnsembleOptions) -> int:
         return options.members
-
-    @classmethod
-    def reads_text(cls, options: EnsembleOptions) -> bool:
-        return resolve_model(options.base).reads_text
 
     def process(self, events: Events, votes: Floats) -> Longs:
         weight = resampled(1.0, self.seat.key, events.sample, events.weight)

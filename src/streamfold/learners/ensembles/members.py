@@ -1,18 +1,21 @@
 """What ensembles of any base model share: options, new members, and parts of a block."""
 
-from typing import Annotated, Any, TypeAlias
+from functools import cache
+from typing import Annotated, Any, TypeAlias, TypeVar, cast
 
 import numpy as np
 from msgspec import Meta
 
+from streamfold.compiled import inline
 from streamfold.draws import derive_key
+from streamfold.errors import StreamfoldError
 from streamfold.learners.base import NO_DRIFTS, Learner, Seat
-from streamfold.learners.catalog import resolve_model
+from streamfold.learners.catalog import LEARNERS, learner_type, resolve_model
 from streamfold.schemas.arrays import Floats, Longs, State
-from streamfold.schemas.blocks import Events, Rows, Words
+from streamfold.schemas.blocks import MISSING, Events, Rows, Words
 from streamfold.schemas.limits import MEMBERS
 from streamfold.schemas.reports import ModelSize
-from streamfold.schemas.spec import Options
+from streamfold.schemas.spec import Options, spec_name
 
 Members: TypeAlias = Annotated[int, Meta(ge=1, le=MEMBERS, description="How many members.")]
 Seed: TypeAlias = Annotated[int, Meta(description="For random draws; mixed with the job's seed.")]
@@ -29,20 +32,53 @@ class EnsembleOptions(Options, frozen=True, kw_only=True):
     base: Base = "hoeffding-tree"
     seed: Seed = 0
 
-    def __post_init__(self) -> None:
-        resolve_model(self.base)
+
+Chosen = TypeVar("Chosen", bound=EnsembleOptions)
+
+_base_model = cache(resolve_model)
 
 
-def new_member(base: str, seat: Seat, *identity: int) -> Learner[Any]:
-    """A learner of the base model, with random draws of its own."""
-    model, key = resolve_model(base), derive_key(seat.key, *identity)
-    units = [model.learner(seat.shape, key, member=unit) for unit in range(model.units)]
-    return units[0] if len(units) == 1 else _Committee(units, seat)
+class Ensemble(Learner[Chosen]):
+    """A learner whose members are of the model that its `base` option names."""
+
+    @classmethod
+    def check(cls, options: Chosen) -> None:
+        model = _base_model(options.base)
+        model.learner_type.check(model.options)
+
+    @classmethod
+    def parse(cls, spec: str) -> Options:
+        options = cast(Chosen, super().parse(spec))
+        base = learner_type(spec_name(options.base, LEARNERS, "model"))
+        if base.batch or base.runs_user_code:
+            raise StreamfoldError(f"In {spec!r}: the base must be a built-in stream model.")
+        _base_model(options.base)
+        return options
+
+    @classmethod
+    def reads_text(cls, options: Chosen) -> bool:
+        return _base_model(options.base).reads_text
+
+    def new_member(self, *identity: int) -> Learner[Any]:
+        """A learner of the base model, with random draws of its own."""
+        model, key = _base_model(self.options.base), derive_key(self.seat.key, *identity)
+        units = [model.learner(self.seat.shape, key, member=unit) for unit in range(model.units)]
+        return units[0] if len(units) == 1 else _Committee(units, self.seat)
 
 
 def total_size(learners: list[Learner[Any]]) -> ModelSize:
     sizes = [learner.size() for learner in learners]
     return ModelSize(nodes=sum(s.nodes for s in sizes), bytes=sum(s.bytes for s in sizes))
+
+
+@inline
+def winner(votes: Floats) -> int:
+    """The class with the most votes, or MISSING if there are none."""
+    label, most = MISSING, 0.0
+    for candidate in range(len(votes)):
+        label = candidate if votes[candidate] > most else label
+        most = max(most, votes[candidate])
+    return label
 
 
 def blamed_on(member: int, drifts: Longs, first_row: int = 0) -> Longs:

@@ -4,6 +4,7 @@ import numpy as np
 
 from streamfold.compiled import inline, routine
 from streamfold.lanes import LANES, lane, narrow
+from streamfold.learners.adwin import ADWIN
 from streamfold.learners.trees.gaussians import (
     COLUMNS_BYTES,
     GAUSSIANS_BYTES,
@@ -16,6 +17,7 @@ from streamfold.learners.trees.layout import (
     CUTS,
     FRESH,
     INACTIVE,
+    LINE,
     Tree,
     chunk_count,
     classes_of,
@@ -30,8 +32,8 @@ from streamfold.learners.trees.merits import (
     value_ranges,
     weight_below,
 )
-from streamfold.learners.trees.nodes import EQUALS, LEAF, MULTIWAY, THRESHOLD
-from streamfold.learners.trees.pool import Record, take
+from streamfold.learners.trees.nodes import EQUALS, LEAF, MULTIWAY, THRESHOLD, UNUSED
+from streamfold.learners.trees.pool import Record, give_back, take, view
 from streamfold.learners.trees.tables import (
     TABLE_BYTES,
     counts_of,
@@ -40,6 +42,10 @@ from streamfold.learners.trees.tables import (
     slot_of,
     tables_of,
 )
+
+_ADWIN_BYTES = ADWIN.itemsize
+# This row is never used, so it stays all zeros.
+_BLANK = 0
 
 
 @inline
@@ -59,7 +65,7 @@ def try_split(tree: Tree, index: int) -> None:
     if best > LEAST_MERIT and (best - second > bound or bound < tree.setup.tie):
         split(tree, index, position)
         deactivate(tree, stats)
-        forget_classes(tree, stats)
+        _forget_classes(tree, stats)
 
 
 @routine
@@ -165,7 +171,75 @@ def deactivate(tree: Tree, stats: Record) -> None:
 
 
 @inline
-def forget_classes(tree: Tree, stats: Record) -> None:
+def _forget_classes(tree: Tree, stats: Record) -> None:
     resize(tree.heap, tree.heap_pool, np.int64(stats.classes), stats.width * CLASS_BYTES, 0)
     stats.classes = stats.width = stats.top_class = stats.lines = 0
     stats.weight = stats.top_weight = stats.tried_at = 0.0
+
+
+@inline
+def detector_of(tree: Tree, stats: Record) -> Record:
+    """A node's ADWIN, which it gets when it is first asked for."""
+    if not stats.detector:
+        stats.detector = resize(tree.heap, tree.heap_pool, 0, 0, _ADWIN_BYTES)
+    return view(tree.heap, stats.detector * LINE, (1,), ADWIN)[0]
+
+
+@routine
+def prune_below(tree: Tree, top: int) -> None:
+    """Free all that is under a node, alternates included. It is left a leaf with its statistics."""
+    # Nodes that wait to be freed are chained through `category`, which they no longer need.
+    index, waiting = top, 0
+    while index:
+        node, stats = tree.nodes[index], tree.stats[index]
+        for first, count in (node.children, node.branches), (stats.alternate, np.int32(1)):
+            if first:
+                for child in range(first, first + count):
+                    tree.nodes[child].category, waiting = waiting, child
+                _release(tree, np.int64(first), np.int64(count))
+        node.kind = LEAF if index == top else UNUSED
+        node.children = node.branches = stats.alternate = 0
+        if index != top:
+            _blank(tree, index)
+        index, waiting = waiting, np.int64(tree.nodes[waiting].category)
+
+
+@routine
+def clear(tree: Tree, index: int) -> None:
+    """Make a subtree an empty leaf."""
+    prune_below(tree, index)
+    _blank(tree, index)
+
+
+@routine
+def move(tree: Tree, source: int, target: int) -> None:
+    """Put one subtree in the place of another, and leave an empty leaf where it was."""
+    clear(tree, target)
+    tree.nodes[source].category = tree.nodes[target].category
+    tree.nodes[target], tree.stats[target] = tree.nodes[source], tree.stats[source]
+    tree.nodes[source], tree.stats[source] = tree.nodes[_BLANK], tree.stats[_BLANK]
+    tree.nodes[source].kind = LEAF
+
+
+@routine
+def discard(tree: Tree, index: int) -> None:
+    """Free a subtree that has no parent."""
+    clear(tree, index)
+    tree.nodes[index].kind = UNUSED
+    _release(tree, index, np.int64(1))
+
+
+@inline
+def _release(tree: Tree, first: int, count: int) -> None:
+    give_back(tree.node_pool, tree.nodes.fallback, first, count)
+    tree.book.nodes -= count
+
+
+@routine
+def _blank(tree: Tree, index: int) -> None:
+    stats = tree.stats[index]
+    deactivate(tree, stats)
+    _forget_classes(tree, stats)
+    if stats.detector:
+        resize(tree.heap, tree.heap_pool, np.int64(stats.detector), _ADWIN_BYTES, 0)
+    tree.stats[index] = tree.stats[_BLANK]

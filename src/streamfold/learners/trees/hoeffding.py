@@ -9,7 +9,7 @@ from streamfold.learners.base import Names, Seat
 from streamfold.learners.trees.core import TreeLearner
 from streamfold.learners.trees.growth import is_due, try_split
 from streamfold.learners.trees.layout import ROOT, Tree, pause_for
-from streamfold.learners.trees.leaves import consult, learn, lesson_at, vote
+from streamfold.learners.trees.leaves import lesson_at, visit
 from streamfold.learners.trees.nodes import find_leaf
 from streamfold.learners.trees.options import Smoothing, TreeOptions
 from streamfold.schemas.arrays import Floats
@@ -28,15 +28,11 @@ def _run(tree: Tree, events: Events, votes: Floats, start: int, voted: int) -> t
             return row, voted, reason
         index = find_leaf(tree.nodes, ROOT, lesson.sample)
         leaf = tree.stats[index]
-        opinion = consult(tree, leaf, lesson.sample)
-        if predict:
-            vote(tree, leaf, opinion, 1.0, votes[voted])
-            voted += 1
-        if lesson.weight > 0:
-            learn(tree, leaf, opinion, lesson)
-            tree.book.trained += 1
-            if is_due(leaf, tree.setup.grace):
-                try_split(tree, index)
+        visit(tree, leaf, lesson, 1.0 * predict, votes, voted)
+        voted += predict
+        tree.book.trained += lesson.weight > 0
+        if is_due(leaf, tree.setup.grace):
+            try_split(tree, index)
     return len(events.weight), voted, pause_for(tree, 0, 0)
 
 

@@ -87,8 +87,19 @@ def lesson_at(events: Events, row: int) -> Lesson:
 
 
 @inline
-def consult(tree: Tree, stats: Record, sample: Sample) -> Opinion:
-    """The leaf's prediction. This one evaluation serves `vote` and `learn` too."""
+def visit(tree: Tree, leaf: Record, lesson: Lesson, say: float, votes: Floats, row: int) -> int:
+    """Predict a sample, and train on it if it has weight. With a `say` above 0, vote in `row`."""
+    opinion = _consult(tree, leaf, lesson.sample)
+    if say > 0:
+        _vote(tree, leaf, opinion, say, votes[np.uint64(row)])
+    if lesson.weight > 0:
+        _learn(tree, leaf, opinion, lesson)
+    return opinion.label
+
+
+@inline
+def _consult(tree: Tree, stats: Record, sample: Sample) -> Opinion:
+    """The leaf's prediction. This one evaluation serves voting and learning too."""
     majority = np.int64(stats.top_class if stats.weight > 0 else MISSING)
     if stats.status != ACTIVE:
         return Opinion(majority, False, majority, True)
@@ -119,7 +130,7 @@ def _bayes(tree: Tree, stats: Record, sample: Sample, complete: bool) -> int:
 
 
 @inline
-def vote(tree: Tree, stats: Record, opinion: Opinion, say: float, votes: Floats) -> None:
+def _vote(tree: Tree, stats: Record, opinion: Opinion, say: float, votes: Floats) -> None:
     """Write the leaf's class probabilities, times `say`."""
     count = min(stats.width, len(votes))
     if opinion.by_bayes:
@@ -142,7 +153,7 @@ def vote(tree: Tree, stats: Record, opinion: Opinion, say: float, votes: Floats)
 
 
 @inline
-def learn(tree: Tree, stats: Record, opinion: Opinion, lesson: Lesson) -> None:
+def _learn(tree: Tree, stats: Record, opinion: Opinion, lesson: Lesson) -> None:
     """Train a leaf on the sample that it was last consulted on."""
     if tree.setup.leaves == ADAPTIVE:
         bayes_right = opinion.bayes_label == lesson.label

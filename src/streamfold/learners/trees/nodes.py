@@ -67,8 +67,15 @@ def _search_branches(nodes: Records, node: Record, category: int) -> int:
 
 
 @inline
-def find_leaf(nodes: Records, index: int, sample: Sample) -> int:
-    """The leaf that a sample reaches from the node at `index`."""
+def descend(nodes: Records, index: int, sample: Sample) -> tuple[int, int]:
+    """The leaf that a sample reaches from the node at `index`, and how many steps it takes."""
+    depth = 0
     while nodes[np.uint64(index)].kind != LEAF:
         index = child_for(nodes, nodes[np.uint64(index)], sample)
-    return index
+        depth += 1
+    return index, depth
+
+
+@inline
+def find_leaf(nodes: Records, index: int, sample: Sample) -> int:
+    return descend(nodes, index, sample)[0]

@@ -15,6 +15,9 @@ Grace: TypeAlias = Annotated[
 Delta: TypeAlias = Annotated[
     float, Meta(gt=0, lt=1, description="δ: the chance allowed of splitting on the wrong feature.")
 ]
+Drift: TypeAlias = Annotated[
+    float, Meta(gt=0, lt=1, description="ADWIN's δ for a drift: the higher, the more sensitive.")
+]
 Memory: TypeAlias = Annotated[
     float, Meta(gt=0, le=65_536, description="The memory budget of one tree, in MiB.")
 ]

@@ -1,0 +1,100 @@
+"""Bagging that starts its worst member afresh whenever any member's errors rise."""
+
+import numpy as np
+
+from streamfold.compiled import inline, kernel
+from streamfold.draws import derive_key
+from streamfold.learners.adwin import ADWIN, empty_window, error_rate, error_rose
+from streamfold.learners.base import Seat
+from streamfold.learners.ensembles.lockstep import NOBODY, Lockstep, Place, Verdict
+from streamfold.learners.ensembles.members import EnsembleOptions, Rate, winner
+from streamfold.learners.ensembles.weights import resampled
+from streamfold.learners.trees.options import Drift
+from streamfold.learners.trees.pool import Records
+from streamfold.schemas.arrays import Floats, State
+from streamfold.schemas.blocks import Events
+
+
+@kernel
+def _judge(
+    windows: Records, drift: float, events: Events, ballots: Floats, votes: Floats, place: Place
+) -> Verdict:
+    start, asked, voted = place
+    members, _, classes = ballots.shape
+    for row in range(start, len(events.weight)):
+        trains, rose = events.weight[row] > 0, False
+        if events.predict[row]:
+            for label in range(classes):
+                total = 0.0
+                for member in range(members):
+                    total += ballots[member, asked, label]
+                votes[voted, label] = total / members
+            voted += 1
+        if trains:
+            for member in range(members):
+                wrong = winner(ballots[member, asked]) != events.label[row]
+                rose |= error_rose(windows[member], wrong, drift)
+        asked += events.predict[row] | trains
+        if rose:
+            worst = _worst(windows)
+            empty_window(windows[worst])
+            return Verdict(Place(row + 1, asked, voted), worst, worst)
+    return Verdict(Place(len(events.weight), asked, voted), NOBODY, NOBODY)
+
+
+@inline
+def _worst(windows: Records) -> int:
+    worst = 0
+    for member in range(len(windows)):
+        if error_rate(windows[member]) > error_rate(windows[worst]):
+            worst = member
+    return worst
+
+
+class AdwinBaggingOptions(EnsembleOptions, frozen=True, kw_only=True):
+    rate: Rate = 1.0
+    drift: Drift = 0.002
+
+
+class LeveragingOptions(AdwinBaggingOptions, frozen=True, kw_only=True):
+    rate: Rate = 6.0
+
+
+class AdwinBagging(Lockstep[AdwinBaggingOptions]):
+    """Bagging that replaces its worst member whenever the stream drifts.
+
+    Bifet et al., "New ensemble methods for evolving data streams", KDD 2009.
+
+        streamfold run stream.csv --model adwin-bagging:base=naive-bayes
+    """
+
+    options_type = AdwinBaggingOptions
+
+    def __init__(self, options: AdwinBaggingOptions, seat: Seat) -> None:
+        super().__init__(options, seat, options.members)
+        self._keys = [derive_key(seat.key, member) for member in range(options.members)]
+        self._windows = np.zeros(options.members, ADWIN)
+
+    def weights_for(self, member: int, events: Events) -> Floats:
+        return resampled(self.options.rate, self._keys[member], events.sample, events.weight)
+
+    def judge(self, events: Events, ballots: Floats, votes: Floats, place: Place) -> Verdict:
+        return _judge(self._windows, self.options.drift, events, ballots, votes, place)
+
+    def state(self) -> State:
+        return super().state() | {"windows": self._windows}
+
+    def restore(self, state: State) -> None:
+        super().restore(state)
+        self._windows = state["windows"]
+
+
+class LeveragingBagging(AdwinBagging):
+    """ADWIN bagging with six times the weight on each sample, so that its trees grow sooner.
+
+    Bifet, Holmes and Pfahringer, "Leveraging bagging for evolving data streams", ECML PKDD 2010.
+
+        streamfold run stream.csv --model leveraging-bagging:members=20
+    """
+
+    options_type = LeveragingOptions

@@ -1,0 +1,187 @@
+"""Forests whose trees are each replaced when their errors rise: ARF and SRP.
+
+A member is a tree, two ADWINs on its errors, and, from the first one's warning, a spare tree. When
+the second one finds a drift, the spare takes over. Members never meet, so each is a unit.
+"""
+
+from typing import Annotated, ClassVar, NamedTuple, TypeAlias
+
+import numpy as np
+from msgspec import Meta
+
+from streamfold.compiled import inline, kernel
+from streamfold.learners.adwin import ADWIN, empty_window, error_rose
+from streamfold.learners.base import Names, Seat
+from streamfold.learners.ensembles.members import Members, Rate, Seed
+from streamfold.learners.ensembles.weights import bootstrap_count, poisson_table
+from streamfold.learners.trees.core import TreeLearner
+from streamfold.learners.trees.growth import clear, is_due, move, try_split
+from streamfold.learners.trees.layout import DRIFTED, ROOT, Tree, pause_for
+from streamfold.learners.trees.leaves import Lesson, lesson_at, visit
+from streamfold.learners.trees.nodes import find_leaf
+from streamfold.learners.trees.options import Delta, Drift, Grace, TreeOptions
+from streamfold.learners.trees.pool import Record, Records, new_record
+from streamfold.schemas.arrays import Floats, State
+from streamfold.schemas.blocks import Events
+from streamfold.schemas.reports import ModelSize
+
+_SPARE = ROOT + 1
+_WARNING, _DRIFT = range(2)
+
+_LIFE = np.dtype(
+    [
+        ("right", "i8"),  # predictions since the tree took over
+        ("tested", "i8"),
+        ("planted", "i8"),  # counts spares
+        ("serial", "i8"),  # what `planted` was when the present tree was; less, if there is a spare
+    ]
+)
+
+
+class _Member(NamedTuple):
+    life: Record  # _LIFE
+    windows: Records  # ADWIN, for the warning and the drift
+    poisson: Floats
+    warning: float
+    drift: float
+    patches: bool  # features are drawn once for each tree, not for each leaf
+
+
+@kernel
+def _run(
+    tree: Tree, member: _Member, events: Events, votes: Floats, start: int, voted: int
+) -> tuple[int, int, int]:
+    life = member.life
+    for row in range(start, len(events.weight)):
+        (sample, label, weight, _), predict = lesson_at(events, row), events.predict[row]
+        if not (predict | (weight > 0)):
+            continue
+        reason = pause_for(tree, label, 2)
+        if reason:
+            return row, voted, reason
+        count = bootstrap_count(member.poisson, tree.setup.key, events.sample[row])
+        say, wrong = predict * (life.right + 1) / (life.tested + 1), False
+        has_spare = (weight > 0) & (life.planted > life.serial)
+        for root in range(ROOT, _SPARE + has_spare):
+            serial = life.serial if root == ROOT else life.planted
+            draw = serial if member.patches else 2 * events.sample[row] + root
+            index = find_leaf(tree.nodes, root, sample)
+            leaf, lesson = tree.stats[index], Lesson(sample, label, weight * count, draw)
+            predicted = visit(tree, leaf, lesson, say, votes, voted)
+            if is_due(leaf, tree.setup.grace):
+                try_split(tree, index)
+            if root == ROOT:
+                say, wrong = 0.0, predicted != label
+        voted += predict
+        if weight > 0:
+            tree.book.trained += 1
+            if _adapt(tree, member, wrong):
+                return row + 1, voted, DRIFTED
+    return len(events.weight), voted, pause_for(tree, 0, 0)
+
+
+@inline
+def _adapt(tree: Tree, member: _Member, wrong: bool) -> bool:
+    """Count an outcome; plant a spare on a warning, and let it take over on a drift."""
+    life, windows = member.life, member.windows
+    life.tested += 1
+    life.right += not wrong
+    warned = error_rose(windows[_WARNING], wrong, member.warning)
+    drifted = error_rose(windows[_DRIFT], wrong, member.drift)
+    if drifted:
+        move(tree, np.int64(_SPARE), np.int64(ROOT))
+        life.planted += life.planted == life.serial
+        life.serial, life.right, life.tested = life.planted, 0, 0
+        empty_window(windows[_DRIFT])
+    elif warned:
+        clear(tree, np.int64(_SPARE))
+        life.planted += 1
+    if warned or drifted:
+        empty_window(windows[_WARNING])
+    return drifted
+
+
+_Warning: TypeAlias = Annotated[
+    float, Meta(gt=0, lt=1, description="ADWIN's δ for a warning, which starts a spare tree.")
+]
+
+
+class ForestOptions(TreeOptions, frozen=True, kw_only=True):
+    grace: Grace = 50
+    delta: Delta = 0.01
+    members: Members = 10
+    features: Annotated[
+        float, Meta(gt=0, le=1, description="The share of the features that is drawn.")
+    ] = 0.6
+    rate: Rate = 6.0
+    warning: _Warning = 0.01
+    drift: Drift = 0.001
+    seed: Seed = 0
+
+
+class PatchOptions(ForestOptions, frozen=True, kw_only=True):
+    warning: _Warning = 1e-4
+    drift: Drift = 1e-5
+
+
+class AdaptiveRandomForest(TreeLearner[ForestOptions]):
+    """Trees whose leaves each see some of the features, replaced one by one as the stream drifts.
+
+    Gomes et al., "Adaptive random forests for evolving data stream classification", Machine
+    Learning 106, 2017. An instance is one member.
+
+        streamfold run stream.csv --model arf:members=30,features=0.3
+    """
+
+    options_type = ForestOptions
+    roots = 2
+    patches: ClassVar[bool] = False
+
+    def __init__(self, options: ForestOptions, seat: Seat) -> None:
+        super().__init__(options, seat)
+        features = seat.shape.numeric + seat.shape.nominal
+        self.tree.setup["subspace"] = max(round(options.features * features), 1)
+        self._member = _Member(
+            life=new_record(_LIFE),
+            windows=np.zeros(2, ADWIN),
+            poisson=poisson_table(options.rate),
+            warning=options.warning,
+            drift=options.drift,
+            patches=self.patches,
+        )
+
+    @classmethod
+    def units(cls, options: ForestOptions) -> int:
+        return options.members
+
+    def run(self, events: Events, votes: Floats, row: int, voted: int) -> tuple[int, int, int]:
+        return _run(self.tree, self._member, events, votes, row, voted)
+
+    def state(self) -> State:
+        member = self._member
+        return super().state() | {"life": np.array([member.life]), "windows": member.windows}
+
+    def restore(self, state: State) -> None:
+        super().restore(state)
+        self._member = self._member._replace(life=state["life"][0], windows=state["windows"])
+
+    def size(self) -> ModelSize:
+        size = super().size()
+        size.bytes += self._member.windows.nbytes
+        return size
+
+    def rules(self, names: Names) -> list[str]:
+        return []
+
+
+class RandomPatches(AdaptiveRandomForest):
+    """Trees that each see some of the features, replaced one by one as the stream drifts.
+
+    Gomes, Read and Bifet, "Streaming random patches for evolving data stream classification",
+    ICDM 2019. An instance is one member.
+
+        streamfold run stream.csv --model srp:members=30
+    """
+
+    options_type = PatchOptions
+    patches = True

@@ -1,0 +1,118 @@
+"""The Hoeffding adaptive tree."""
+
+import math
+
+from streamfold.compiled import inline, kernel, routine
+from streamfold.learners.adwin import error_rate, error_rose
+from streamfold.learners.trees.core import TreeLearner
+from streamfold.learners.trees.growth import (
+    detector_of,
+    discard,
+    is_due,
+    move,
+    new_leaves,
+    try_split,
+)
+from streamfold.learners.trees.layout import DRIFTED, ROOT, Tree, live_bytes, pause_for
+from streamfold.learners.trees.leaves import Lesson, lesson_at, visit
+from streamfold.learners.trees.nodes import child_for, descend, find_leaf
+from streamfold.learners.trees.options import Drift, TreeOptions
+from streamfold.learners.trees.pool import Record
+from streamfold.schemas.arrays import Floats
+from streamfold.schemas.blocks import Events
+
+# A subtree and its alternate are compared once both windows are this long, at the 5% level.
+_TRIAL = 300
+_CONFIDENCE = math.log(2 / 0.05)
+
+
+@kernel
+def _run(
+    tree: Tree, drift: float, events: Events, votes: Floats, start: int, voted: int
+) -> tuple[int, int, int]:
+    for row in range(start, len(events.weight)):
+        lesson, predict = lesson_at(events, row), events.predict[row]
+        if not (predict | (lesson.weight > 0)):
+            continue
+        leaf, depth = descend(tree.nodes, ROOT, lesson.sample)
+        reason = pause_for(tree, lesson.label, depth + 1)
+        if reason:
+            return row, voted, reason
+        wrong = _is_wrong(tree, leaf, lesson, 1.0 * predict, votes, voted)
+        voted += predict
+        if lesson.weight > 0:
+            tree.book.trained += 1
+            index = ROOT
+            while index != leaf:
+                if _watch(tree, index, lesson, wrong, drift, votes):
+                    return row + 1, voted, DRIFTED
+                index = child_for(tree.nodes, tree.nodes[index], lesson.sample)
+    return len(events.weight), voted, pause_for(tree, 0, 0)
+
+
+@routine
+def _is_wrong(tree: Tree, index: int, lesson: Lesson, say: float, votes: Floats, row: int) -> bool:
+    """Let a leaf predict, learn and split, and tell whether it was wrong."""
+    leaf = tree.stats[index]
+    predicted = visit(tree, leaf, lesson, say, votes, row)
+    if is_due(leaf, tree.setup.grace):
+        try_split(tree, index)
+    return predicted != lesson.label
+
+
+@inline
+def _watch(
+    tree: Tree, index: int, lesson: Lesson, wrong: bool, drift: float, votes: Floats
+) -> bool:
+    """Follow an inner node's errors, train its alternate, and tell if that took its place."""
+    stats = tree.stats[index]
+    has_room = live_bytes(tree) < tree.setup.budget
+    if not (stats.detector or has_room):
+        return False
+    window = detector_of(tree, stats)
+    if error_rose(window, wrong, drift) and not stats.alternate and has_room:
+        stats.alternate = new_leaves(tree, 1)
+    if not stats.alternate:
+        return False
+    alternate = stats.alternate + 0
+    leaf = find_leaf(tree.nodes, alternate, lesson.sample)
+    rival = detector_of(tree, tree.stats[alternate])
+    error_rose(rival, _is_wrong(tree, leaf, lesson, 0.0, votes, 0), drift)
+    verdict = _compare(window, rival)
+    if verdict:
+        stats.alternate = 0
+        if verdict > 0:
+            move(tree, alternate, index)
+        discard(tree, alternate)
+    return verdict > 0
+
+
+@inline
+def _compare(window: Record, rival: Record) -> int:
+    """1 if the rival makes clearly fewer errors, -1 if clearly more, and otherwise 0."""
+    if min(window.length, rival.length) <= _TRIAL:
+        return 0
+    rate = error_rate(window)
+    lead = rate - error_rate(rival)
+    variance = rate * (1.0 - rate) * (1.0 / window.length + 1.0 / rival.length)
+    if lead * lead <= 2.0 * variance * _CONFIDENCE:
+        return 0
+    return 1 if lead > 0 else -1
+
+
+class AdaptiveOptions(TreeOptions, frozen=True, kw_only=True):
+    drift: Drift = 0.002
+
+
+class AdaptiveTree(TreeLearner[AdaptiveOptions]):
+    """A Hoeffding tree that regrows any subtree whose errors rise (Hoeffding adaptive tree).
+
+    Bifet and Gavaldà, "Adaptive learning from evolving data streams", IDA 2009.
+
+        streamfold run stream.csv --model hat:drift=0.01
+    """
+
+    options_type = AdaptiveOptions
+
+    def run(self, events: Events, votes: Floats, row: int, voted: int) -> tuple[int, int, int]:
+        return _run(self.tree, self.options.drift, events, votes, row, voted)

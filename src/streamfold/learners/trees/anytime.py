@@ -1,0 +1,98 @@
+"""The extremely fast decision tree, which its authors also call the Hoeffding anytime tree."""
+
+from typing import Annotated
+
+from msgspec import Meta
+
+from streamfold.compiled import inline, kernel, routine
+from streamfold.learners.trees.core import TreeLearner
+from streamfold.learners.trees.gaussians import columns_of, read_numbers
+from streamfold.learners.trees.growth import is_due, prune_below, split
+from streamfold.learners.trees.layout import MERITS, ROOT, Tree, pause_for
+from streamfold.learners.trees.leaves import lesson_at, observe, visit
+from streamfold.learners.trees.merits import LEAST_MERIT, rank_features
+from streamfold.learners.trees.nodes import LEAF, THRESHOLD, child_for, descend
+from streamfold.learners.trees.options import TreeOptions
+from streamfold.learners.trees.pool import Record
+from streamfold.learners.trees.tables import tables_of
+from streamfold.schemas.arrays import Floats
+from streamfold.schemas.blocks import Events
+
+
+@kernel
+def _run(
+    tree: Tree, recheck: float, events: Events, votes: Floats, start: int, voted: int
+) -> tuple[int, int, int]:
+    for row in range(start, len(events.weight)):
+        lesson, predict = lesson_at(events, row), events.predict[row]
+        if not (predict | (lesson.weight > 0)):
+            continue
+        leaf, depth = descend(tree.nodes, ROOT, lesson.sample)
+        reason = pause_for(tree, lesson.label, depth + 1)
+        if reason:
+            return row, voted, reason
+        visit(tree, tree.stats[leaf], lesson, 1.0 * predict, votes, voted)
+        voted += predict
+        if lesson.weight > 0:
+            tree.book.trained += 1
+            index = ROOT
+            while index != leaf:
+                stats = tree.stats[index]
+                observe(tree, stats, lesson, read_numbers(tree, stats, lesson.sample.numbers))
+                if is_due(stats, recheck) and _improve(tree, index):
+                    break
+                index = child_for(tree.nodes, tree.nodes[index], lesson.sample)
+            if index == leaf and is_due(tree.stats[leaf], tree.setup.grace):
+                _improve(tree, leaf)
+    return len(events.weight), voted, pause_for(tree, 0, 0)
+
+
+@routine
+def _improve(tree: Tree, index: int) -> bool:
+    """Split a node anew if its best feature is clearly better than its split, or than none."""
+    node, stats, tie = tree.nodes[index], tree.stats[index], tree.setup.tie
+    position, best, _, bound = rank_features(tree, stats)
+    if node.kind == LEAF:
+        better = best > bound or (bound < tie and best > LEAST_MERIT)
+    else:
+        lead = best - _present_merit(tree, node, stats)
+        better = lead > bound or (bound < tie and lead > tie / 2)
+    if better:
+        prune_below(tree, index)
+        split(tree, index, position)
+    return bool(better)
+
+
+@inline
+def _present_merit(tree: Tree, node: Record, stats: Record) -> float:
+    """The merit of the feature that a node splits on; 0 if that has been dropped as poor."""
+    merits = tree.scratch[MERITS]
+    if node.kind == THRESHOLD:
+        for position in range(stats.numeric):
+            if node.feature == (columns_of(tree, stats)[position] if stats.columns else position):
+                return float(merits[position])
+    else:
+        for position in range(stats.nominal):
+            if node.feature == tables_of(tree, stats)[position].feature:
+                return float(merits[stats.numeric + position])
+    return 0.0
+
+
+class AnytimeOptions(TreeOptions, frozen=True, kw_only=True):
+    recheck: Annotated[
+        int, Meta(ge=1, le=10**15, description="Samples between two checks of an inner split.")
+    ] = 2_000
+
+
+class AnytimeTree(TreeLearner[AnytimeOptions]):
+    """A tree that splits as soon as a split is useful, and revises it later (EFDT).
+
+    Manapragada, Webb and Salehi, "Extremely fast decision tree", KDD 2018.
+
+        streamfold run stream.csv --model efdt:recheck=500
+    """
+
+    options_type = AnytimeOptions
+
+    def run(self, events: Events, votes: Floats, row: int, voted: int) -> tuple[int, int, int]:
+        return _run(self.tree, float(self.options.recheck), events, votes, row, voted)
