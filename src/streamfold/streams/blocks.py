@@ -24,7 +24,7 @@ def take(block: PackedBlock, rows: Longs) -> PackedBlock:
     )
 
 
-def take_origins(origins: Origins, rows: Longs) -> Origins:
+def take_origins(origins: Origins, rows: Longs | slice) -> Origins:
     return Origins(*(getattr(origins, name)[rows] for name in Origins.__struct_fields__))
 
 

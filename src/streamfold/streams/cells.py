@@ -6,6 +6,7 @@ Every text format is cut into cells, so that one set of rules converts them all.
 from typing import NamedTuple
 
 import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
 
 from streamfold.compiled import inline, kernel
 from streamfold.schemas.arrays import Bytes, Flags, Ints, Longs
@@ -15,6 +16,10 @@ from streamfold.schemas.ragged import gather_runs
 TAB, NEWLINE, RETURN, SPACE = b"\t\n\r "
 QUOTE, COMMA, BACKSLASH, OPEN_BRACE, CLOSE_BRACE = b'",\\{}'
 PLUS, MINUS, POINT, ZERO, NINE = b"+-.09"
+
+# Kernels read eight bytes at a time, so every buffer of cells ends with this.
+_PADDING = bytes(8)
+_ZEROS = np.uint64(0x3030303030303030)
 
 
 class Cells(NamedTuple):
@@ -41,6 +46,11 @@ class Distinct(NamedTuple):
     ends: Ints
     scopes: Ints
     size: Longs  # [1]
+
+
+def padded(*parts: bytes | bytearray | memoryview) -> Bytes:
+    """A writable copy to cut cells from."""
+    return np.frombuffer(bytearray().join([*parts, _PADDING]), np.uint8)
 
 
 def new_distinct(capacity: int) -> Distinct:
@@ -76,11 +86,32 @@ def is_digit(byte: int) -> bool:
 
 
 @inline
+def word_at(data: Bytes, position: int) -> np.uint64:
+    """Eight bytes, the first of them lowest. The compiler makes one load of this."""
+    word = np.uint64(0)
+    for place in range(8):
+        word |= np.uint64(data[np.uint64(position + place)]) << np.uint64(8 * place)
+    return word
+
+
+@inline
 def same_bytes(data: Bytes, first: int, second: int, length: int) -> bool:
     done = 0
-    while done < length and byte_at(data, first + done) == byte_at(data, second + done):
-        done += 1
-    return done == length
+    while length - done >= 8 and word_at(data, first + done) == word_at(data, second + done):
+        done += 8
+    if length - done >= 8:
+        return False
+    rest = (np.uint64(1) << np.uint64(8 * (length - done))) - np.uint64(1)
+    return not (word_at(data, first + done) ^ word_at(data, second + done)) & rest
+
+
+@inline
+def leading_digits(word: np.uint64) -> int:
+    """How many of a word's first bytes are digits, without a branch for each."""
+    values = word ^ _ZEROS
+    # The top bit of a byte is set if it is above 9. A carry spoils only the bytes after one.
+    others = (values | values + np.uint64(0x7676767676767676)) & np.uint64(0x8080808080808080)
+    return int(np.int64(trailing_zeros(others))) >> 3
 
 
 @inline

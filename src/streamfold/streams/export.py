@@ -1,49 +1,68 @@
 """Tables as JSON records that convert to the very values that the tables do."""
 
-from collections.abc import Iterator
+import math
+import re
+from collections.abc import Callable, Iterator
+from functools import partial
 
 import msgspec
 import numpy as np
 import polars as pl
 
-from streamfold.schemas import limits
 from streamfold.schemas.job import Job
 from streamfold.streams.inference import declared_kinds, first_rows, profiles
 from streamfold.streams.json_table import JsonTable
 from streamfold.streams.sources import open_reader
 from streamfold.streams.table import Kind, Table
 
+# A column as JSON values, with null for those that are missing.
+Writer = Callable[[Table, str], pl.Series]
+
 _EXACT = 2.0**53
 _BOOLEANS = ("true", "false")
+_PADDED = re.compile(r"-?0\d")
+_JSON_NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?", re.A)
 
 
 def export_json(path: str, job: Job) -> Iterator[pl.Series]:
     reader = open_reader(path, job)
     sample = reader.sample()
-    numeric = set() if isinstance(sample, JsonTable) else _numeric_columns(sample, job)
+    writers = None if isinstance(sample, JsonTable) else _writers(sample, job)
     for table in reader.tables(None):
-        if isinstance(table, JsonTable):
-            spans = pl.DataFrame(
-                {"start": table.row_starts, "size": table.row_ends - table.row_starts}
-            )
-            yield spans.select(value=pl.lit(table.source).bin.slice("start", "size")).to_series()
+        if writers is None:
+            yield pl.Series("value", list(map(table.raw, range(len(table)))), pl.Binary)
         else:
-            yield json_lines(table, numeric, verbatim={*job.text, job.id})
+            yield _objects(table, writers)
 
 
-def json_lines(table: Table, numeric: set[str], verbatim: set[str | None]) -> pl.Series:
-    values = [
-        _numbers(table, name) if name in numeric else _strings(table, name, name in verbatim)
-        for name in table.names
-    ]
-    frame = pl.DataFrame({str(place): column for place, column in enumerate(values)})
-    parts = []
-    for place, name in enumerate(table.names):
-        parts += [
-            pl.lit(f"{',' if place else '{'}{_json(name)}:"),
-            pl.col(str(place)).fill_null("null"),
-        ]
-    records = frame.select(value=pl.concat_str([*parts, pl.lit("}")]).cast(pl.Binary)).to_series()
+def _writers(sample: Table, job: Job) -> dict[str, Writer]:
+    kinds = {**sample.declared, **declared_kinds(job)}
+    open_names = [name for name in sample.names if name not in kinds]
+    for name, profile in profiles(sample, open_names, first_rows(sample, sample.faults)):
+        if profile.holds_numbers() and not sample.quoted(name).any():
+            kinds[name] = Kind.NUMERIC
+    writers: dict[str, Writer] = {}
+    for name in sample.names:
+        if name == job.id or kinds.get(name) == Kind.TEXT:
+            writers[name] = partial(_strings, _json)
+        elif kinds.get(name) != Kind.NUMERIC:
+            writers[name] = partial(_strings, _category)
+        elif name == (job.target or sample.names[-1]):
+            writers[name] = _numeric_classes
+        else:
+            writers[name] = _numbers
+    return writers
+
+
+def _objects(table: Table, writers: dict[str, Writer]) -> pl.Series:
+    # Columns go by number, as polars would take a name such as ^a.*$ for a pattern.
+    values, parts = {}, []
+    for place, (name, write) in enumerate(writers.items()):
+        values[str(place)] = write(table, name)
+        key = ("," if place else "{") + _json(name) + ":"
+        parts += [pl.lit(key), pl.col(str(place)).fill_null("null")]
+    joined = pl.concat_str([*parts, pl.lit("}")]).cast(pl.Binary)
+    records = pl.DataFrame(values).select(value=joined).to_series()
     if not table.faults:
         return records
     rows = records.to_list()
@@ -52,47 +71,38 @@ def json_lines(table: Table, numeric: set[str], verbatim: set[str | None]) -> pl
     return pl.Series("value", rows, pl.Binary)
 
 
-def _numeric_columns(sample: Table, job: Job) -> set[str]:
-    kinds = {**sample.declared, **declared_kinds(job)}
-    numeric = {name for name, kind in kinds.items() if kind == Kind.NUMERIC}
-    names = [name for name in sample.names if name not in kinds]
-    rows = first_rows(sample, sample.faults)
-    for name, profile in profiles(sample, names, rows):
-        if profile.holds_numbers() and not sample.quoted(name).any():
-            numeric.add(name)
-    return numeric - {job.id}
-
-
 def _numbers(table: Table, name: str) -> pl.Series:
     numbers = table.numbers([name])[:, 0]
+    texts = pl.Series(numbers, nan_to_null=True).cast(pl.String).str.strip_suffix(".0")
     # What a float cannot hold goes as it was written: long ids, and words to be rejected.
     odd = np.flatnonzero(np.abs(numbers) >= _EXACT)
-    floats = pl.Series(numbers, nan_to_null=True)
-    texts = floats.cast(pl.String).str.strip_suffix(".0")
     if not len(odd):
         return texts
     written = table.texts(name, odd)
     firsts = odd[np.unique(written.codes, return_index=True)[1]]
-    spelled = [
-        _large_number(text, number)
-        for text, number in zip(written.names, numbers[firsts].tolist(), strict=True)
-    ]
+    spelled = list(map(_large_number, written.names, numbers[firsts].tolist()))
     return texts.scatter(odd, pl.Series(spelled).gather(written.codes))
 
 
-def _large_number(text: str, number: float) -> str:
-    if abs(number) > limits.MAGNITUDE:
-        return _json(text)
-    return str(int(text)) if text.removeprefix("-").isdecimal() else repr(number)
+def _numeric_classes(table: Table, name: str) -> pl.Series:
+    """As numbers, but for a class such as 07, which would not come back from one."""
+    codes = _strings(lambda text: _json(text) if _PADDED.match(text) else None, table, name)
+    return codes.fill_null(_numbers(table, name))
 
 
-def _strings(table: Table, name: str, verbatim: bool) -> pl.Series:
+def _strings(spell: Callable[[str], str | None], table: Table, name: str) -> pl.Series:
     texts = table.texts(name)
-    spelled = [
-        text.lower() if not verbatim and text.lower() in _BOOLEANS else _json(text)
-        for text in texts.names
-    ]
-    return pl.Series([*spelled, None], dtype=pl.String).gather(texts.codes)
+    return pl.Series([*map(spell, texts.names), None], dtype=pl.String).gather(texts.codes)
+
+
+def _large_number(text: str, number: float) -> str:
+    if _JSON_NUMBER.fullmatch(text):
+        return text
+    return repr(number) if math.isfinite(number) else _json(text)
+
+
+def _category(text: str) -> str:
+    return text.lower() if text.lower() in _BOOLEANS else _json(text)
 
 
 def _json(text: str) -> str:

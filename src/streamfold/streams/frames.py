@@ -12,7 +12,7 @@ from streamfold.errors import StreamfoldError
 from streamfold.schemas import limits
 from streamfold.schemas.arrays import Flags, Floats
 from streamfold.schemas.features import Schema
-from streamfold.streams.cells import Cells
+from streamfold.streams.cells import Cells, padded
 from streamfold.streams.numbers import Grid, Notation, read_numbers
 from streamfold.streams.readers import TABLE_ROWS
 from streamfold.streams.strings import strings_of
@@ -31,7 +31,7 @@ class FrameTable(Table):
         if name not in self._cells:
             starts, data = strings_of(_as_text(self.frame[name]))
             bounds = starts.astype(np.int32)
-            self._cells[name] = Cells(data, bounds[:-1], bounds[1:])
+            self._cells[name] = Cells(padded(data.data), bounds[:-1], bounds[1:])
         return self._cells[name]
 
     def numbers(self, names: Sequence[str]) -> Floats:

@@ -28,8 +28,11 @@ from streamfold.streams.cells import (
     byte_at,
     intern,
     is_digit,
+    leading_digits,
     new_distinct,
+    padded,
     same_bytes,
+    word_at,
 )
 
 # What a record turned out to be.
@@ -61,7 +64,7 @@ class Scan(NamedTuple):
     data: Bytes
     # A key's scope is the key of the object that holds it.
     keys: Distinct
-    # The key that came after each one last time. Records mostly repeat one order.
+    # The key that came after each one last time, plus 1. Records mostly repeat one order.
     next_keys: Ints
     members: Members
     # Per record: its members are first_members[i]:first_members[i + 1].
@@ -71,7 +74,7 @@ class Scan(NamedTuple):
 
 def scan_records(source: bytes, starts: Longs, ends: Longs) -> Scan:
     """Scan the records source[starts[i]:ends[i]], each of which is followed by a spare byte."""
-    data = np.frombuffer(source, np.uint8).copy()
+    data = padded(source)
     # No JSON holds a zero byte, so one after each record stops every loop.
     data[ends] = 0
     # Each key is followed by a colon, but for the last of a record that is cut short.
@@ -80,7 +83,7 @@ def scan_records(source: bytes, starts: Longs, ends: Longs) -> Scan:
     scan = Scan(
         data,
         new_distinct(most),
-        np.full(most + 1, _FAILED, np.int32),
+        np.zeros(most + 1, np.int32),
         Members(keys, value_starts, value_ends, np.empty(most, np.uint8)),
         np.zeros(len(starts) + 1, np.int64),
         np.empty(len(starts), np.uint8),
@@ -150,7 +153,7 @@ def _key(scan: Scan, position: int, scope: int, previous: int) -> tuple[int, int
     data, keys = scan.data, scan.keys
     if byte_at(data, position) != QUOTE:
         return UNNAMED, _FAILED
-    start, key = position + 1, scan.next_keys[previous + 1]
+    start, key = position + 1, scan.next_keys[previous + 1] - 1
     position = _FAILED
     if key >= 0 and keys.scopes[key] == scope:
         length = keys.ends[key] - keys.starts[key]
@@ -165,7 +168,7 @@ def _key(scan: Scan, position: int, scope: int, previous: int) -> tuple[int, int
             return UNNAMED, _FAILED
         key = UNNAMED if scope == UNNAMED else intern(keys, data, start, end, scope)
         # A key that had escapes no longer looks as it is written, and so makes no guess.
-        scan.next_keys[previous + 1] = key if position == end + 1 else _FAILED
+        scan.next_keys[previous + 1] = key + 1 if position == end + 1 else 0
     position = _skip_space(data, position)
     return key, _skip_space(data, position + 1) if byte_at(data, position) == _COLON else _FAILED
 
@@ -203,8 +206,9 @@ def _number(data: Bytes, position: int) -> int:
 @inline
 def _digits(data: Bytes, start: int) -> int:
     position = start
-    while is_digit(byte_at(data, position)):
-        position += 1
+    while leading_digits(word_at(data, position)) == 8:
+        position += 8
+    position += leading_digits(word_at(data, position))
     return position if position > start else _FAILED
 
 

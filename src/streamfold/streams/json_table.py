@@ -2,6 +2,8 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
+from itertools import accumulate
 from typing import NamedTuple
 
 import msgspec
@@ -59,7 +61,13 @@ class Records:
     def for_schema(self, schema: Schema, picked: Longs) -> "JsonTable":
         # A column that was left out for being empty is counted, should it ever have values.
         left_out = [name for name, reason in schema.left_out.items() if reason != NO_VALUES]
-        table = self.table(used_columns(schema), picked, left_out)
+        names = used_columns(schema)
+        parents = sorted(_parents(tuple(names)).intersection(self.paths).difference(left_out))
+        table = self.table(names + parents, picked, left_out)
+        for column, name in enumerate(parents, len(names)):
+            kinds = table.kinds[:, column]
+            for row in np.flatnonzero((kinds > NULL) & (kinds < OBJECT)).tolist():
+                table.faults.setdefault(row, Fault("one value, where an object belongs", name))
         # Nearly every record has the first column, and only the others need a closer look.
         rows = np.flatnonzero(table.kinds[:, 0] == ABSENT)
         for row in rows[~table.kinds[rows].any(axis=1)].tolist():
@@ -154,6 +162,13 @@ class _Placed(NamedTuple):
     kinds: Bytes
     last_rows: Longs  # per path
     repeated: Ints  # per row: the path that came twice
+
+
+@lru_cache(maxsize=8)
+def _parents(names: tuple[str, ...]) -> frozenset[str]:
+    """The objects that these columns are members of."""
+    parts = (name.split(".")[:-1] for name in names)
+    return frozenset(path for part in parts for path in accumulate(part, "{}.{}".format)) - {*names}
 
 
 def _paths(scan: Scan) -> tuple[list[str], Ints]:

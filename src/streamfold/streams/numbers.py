@@ -16,12 +16,15 @@ from streamfold.schemas.arrays import Bytes, Floats, Ints, Longs
 from streamfold.streams.cells import (
     COMMA,
     MINUS,
+    PLUS,
     POINT,
     ZERO,
     Cells,
     byte_at,
     distinct_texts,
     is_digit,
+    leading_digits,
+    word_at,
 )
 from streamfold.streams.names import MISSING_NAMES
 
@@ -48,7 +51,8 @@ _PLAIN = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", re.A)
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}(([, '’]\d{3})+|(,\d\d)+,\d{3})(\.\d*)?", re.A)
 _SWAP_MARKS = str.maketrans(",.", ".,")
 _POWERS_OF_TEN = np.array([float(10**power) for power in range(23)])
-_LOWER_E, _PLUS = b"e+"
+_WHOLE_POWERS = _POWERS_OF_TEN[:9].astype(np.uint64)
+_LOWER_E = ord("e")
 
 
 def read_number(text: str, notation: Notation = Notation.PLAIN) -> float:
@@ -102,13 +106,13 @@ def _plain_number(data: Bytes, start: int, end: int, mark: int) -> float:
     digits, exponent = position - first, 0
     if position < end and byte_at(data, position) == mark:
         fraction = position + 1
-        mantissa, position = _digits(data, fraction, end, mantissa)
+        mantissa, position = _many_digits(data, fraction, end, mantissa)
         digits, exponent = digits + position - fraction, fraction - position
     if digits == 0 or (digits > 19 and digits - _leading_zeros(data, first, position, mark) > 19):
         return UNREADABLE
     if position < end:
         sign = byte_at(data, min(position + 1, end - 1))
-        power_start = position + 1 + (sign in (MINUS, _PLUS))
+        power_start = position + 1 + (sign in (MINUS, PLUS))
         power, power_end = _digits(data, power_start, end, np.uint64(0))
         is_exponent = byte_at(data, position) | 0x20 == _LOWER_E and power_end == end
         if not (is_exponent and 0 < end - power_start < 4):
@@ -124,6 +128,27 @@ def _digits(data: Bytes, position: int, end: int, total: np.uint64) -> tuple[np.
         total = total * np.uint64(10) + np.uint64(byte_at(data, position) - ZERO)
         position += 1
     return total, position
+
+
+@inline
+def _many_digits(data: Bytes, position: int, end: int, total: np.uint64) -> tuple[np.uint64, int]:
+    """As `_digits`, eight at a time, for fractions: a processor cannot guess their length."""
+    while True:
+        word = word_at(data, position)
+        count = min(leading_digits(word), end - position)
+        if count:
+            total = total * _WHOLE_POWERS[count] + _eight_digits(word << np.uint64(64 - 8 * count))
+        position += count
+        if count < 8:
+            return total, position
+
+
+@inline
+def _eight_digits(word: np.uint64) -> np.uint64:
+    """Join neighbouring digits into pairs, those into fours, and those into one number."""
+    word = (word & np.uint64(0x0F0F0F0F0F0F0F0F)) * np.uint64(10 << 8 | 1) >> np.uint64(8)
+    word = (word & np.uint64(0x00FF00FF00FF00FF)) * np.uint64(100 << 16 | 1) >> np.uint64(16)
+    return (word & np.uint64(0x0000FFFF0000FFFF)) * np.uint64(10_000 << 32 | 1) >> np.uint64(32)
 
 
 @inline

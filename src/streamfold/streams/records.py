@@ -1,8 +1,9 @@
 """Kafka records to blocks, and a file's rows to Kafka records."""
 
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -22,8 +23,9 @@ from streamfold.streams.table import Fault
 if TYPE_CHECKING:
     import polars as pl
 
-# Cells are found by 32-bit positions, so a larger batch is parsed in parts.
-_BATCH_BYTES = 1 << 26
+_SAMPLE_BYTES = 1 << 26
+# A larger batch is parsed in parts, which stay in the processor's cache.
+_PART_BYTES = 1 << 20
 
 
 def infer_schema(values: Sequence[bytes | None], job: Job) -> Schema:
@@ -32,8 +34,9 @@ def infer_schema(values: Sequence[bytes | None], job: Job) -> Schema:
     if not present:
         raise StreamfoldError(f"{job.source} has no records to infer the columns from.")
     usable = [value for value in present if len(value) <= limits.RECORD_BYTES] or present[:1]
-    within = np.cumsum([len(value) for value in usable]) <= _BATCH_BYTES
-    return infer(_scanned(usable[: max(1, within.sum())]).sample(), job)
+    sizes = _sizes(usable)
+    count = max(1, np.count_nonzero(np.cumsum(sizes) <= _SAMPLE_BYTES))
+    return infer(_scanned(usable[:count], sizes[:count]).sample(), job)
 
 
 def parse_records(
@@ -43,32 +46,22 @@ def parse_records(
     topics: tuple[str, str | None],
 ) -> PackedBlock:
     """The pack step. No record makes it raise: each is a row, a rejection or a tombstone."""
-    raw = values if isinstance(values, list) else values.to_list()
+    raw: list[Any] = values if isinstance(values, list) else values.to_list()
     try:
-        sizes = np.fromiter(map(len, raw), np.int64, len(raw))  # type: ignore[arg-type]
-    except TypeError:
+        sizes = _sizes(raw)
+    except TypeError:  # None has no length; looking for it first would slow every batch.
         present = np.flatnonzero([value is not None for value in raw])
-        block = parse_records(
-            schema, [raw[row] for row in present.tolist()], take_origins(origins, present), topics
-        )
-        block.tombstones = len(raw) - len(present)
-        return block
-    if len(raw) > 1 and sizes.sum() > _BATCH_BYTES:
-        return concat(
-            [
-                parse_records(
-                    schema, [raw[row] for row in rows], take_origins(origins, rows), topics
-                )
-                for rows in np.array_split(np.arange(len(raw)), 2)
-            ]
-        )
-    block, faults = _parse(schema, _scanned(raw, sizes), origins)  # type: ignore[arg-type]
-    block.origins = take_origins(origins, np.delete(np.arange(len(raw)), list(faults)))
-    for row in sorted(faults):
-        rejected = rejection(faults[row], raw[row] or b"")
-        rejected.topic = topics[int(origins.from_labels[row])]
-        rejected.partition, rejected.offset = int(origins.partition[row]), int(origins.offset[row])
-        block.rejections.append(rejected)
+        raw = [value for value in raw if value is not None]
+        sizes, origins = _sizes(raw), take_origins(origins, present)
+    cuts = np.flatnonzero(np.diff(np.cumsum(sizes) // _PART_BYTES)) + 1
+    parts = [slice(*bounds) for bounds in pairwise([0, *cuts.tolist(), len(raw)])]
+    block = concat(
+        [
+            _parse_part(schema, raw[part], sizes[part], take_origins(origins, part), topics)
+            for part in parts
+        ]
+    )
+    block.tombstones = len(values) - len(raw)
     return block
 
 
@@ -79,11 +72,32 @@ def json_records(path: str | Path, job: Job) -> "Iterator[pl.Series]":
     return export_json(str(path), job)
 
 
-def _scanned(values: Sequence[bytes], sizes: Longs | None = None) -> Records:
-    if sizes is None:
-        sizes = np.array([len(value) for value in values], np.int64)
+def _sizes(values: list[bytes]) -> Longs:
+    return np.fromiter(map(len, values), np.int64, len(values))
+
+
+def _scanned(values: list[bytes], sizes: Longs) -> Records:
     ends = np.cumsum(sizes + 1) - 1
-    return Records(b"\n".join([*values, b""]), ends - sizes, ends)
+    return Records(b"\n".join(values), ends - sizes, ends)
+
+
+def _parse_part(
+    schema: Schema,
+    values: list[bytes],
+    sizes: Longs,
+    origins: Origins,
+    topics: tuple[str, str | None],
+) -> PackedBlock:
+    block, faults = _parse(schema, _scanned(values, sizes), origins)
+    block.origins = origins
+    if faults:
+        block.origins = take_origins(origins, np.delete(np.arange(len(values)), list(faults)))
+    for row in sorted(faults):
+        rejected = rejection(faults[row], values[row])
+        rejected.topic = topics[int(origins.from_labels[row])]
+        rejected.partition, rejected.offset = int(origins.partition[row]), int(origins.offset[row])
+        block.rejections.append(rejected)
+    return block
 
 
 def _parse(

@@ -23,6 +23,7 @@ from streamfold.streams.cells import (
     ZERO,
     byte_at,
     is_digit,
+    padded,
 )
 from streamfold.streams.numbers import Grid
 
@@ -72,7 +73,7 @@ def split_rows(
     `omitted` has each column's value in a sparse row that leaves it out.
     """
     omitted = omitted or []
-    data = np.frombuffer(bytearray().join([lines, *omitted]), np.uint8)
+    data = padded(lines, *omitted)
     defaults = np.cumsum([len(lines), *map(len, omitted)])
     grid = Grid(data, np.empty(shape, np.int32), np.empty(shape, np.int32))
     row_starts, row_ends, numbers = np.empty((3, shape[0]), np.int64)

@@ -19,7 +19,7 @@ _HEAD_BYTES = 1 << 25
 _LONGEST_LINE = 1 << 26
 _UNPACKERS: dict[bytes, Any] = {
     b"\x1f\x8b": gzip.open,
-    b"BZh91AY": bz2.open,
+    b"BZh": bz2.open,
     b"\xfd7zXZ": lzma.open,
 }
 
