@@ -1,12 +1,13 @@
 """Ranks the models, and picks for each pair the test that is valid under the scheme."""
 
+from importlib import import_module
 from itertools import combinations
 from typing import NamedTuple
 
 import msgspec
 import numpy as np
 
-from streamfold.evaluation.counts import STRETCHES, TESTED, WRONG
+from streamfold.evaluation.counts import RIGHT, STRETCHES
 from streamfold.evaluation.metrics import mean
 from streamfold.evaluation.significance import block_t, combined_f, holm, wilcoxon
 from streamfold.evaluation.validation import Cross, Scheme
@@ -19,7 +20,7 @@ _SMALLEST_BLOCK = 25
 
 
 class Stretches(NamedTuple):
-    """Tested and wrong samples in each run of 2^shift samples of the stream."""
+    """Wrong and right predictions in each run of 2^shift samples of the stream."""
 
     counts: Longs  # [STRETCHES, 2]
     shift: int
@@ -31,10 +32,9 @@ class Stretches(NamedTuple):
         joined = self.counts.reshape(-1, min(1 << shift - self.shift, STRETCHES), 2).sum(axis=1)
         return np.concatenate([joined, np.zeros((STRETCHES - len(joined), 2), np.int64)])
 
-    @classmethod
-    def sum(cls, parts: list["Stretches"]) -> "Stretches":
-        shift = max(part.shift for part in parts)
-        return cls(np.sum([part.at(shift) for part in parts], axis=0), shift)
+    def plus(self, other: "Stretches") -> "Stretches":
+        shift = max(self.shift, other.shift)
+        return Stretches(self.at(shift) + other.at(shift), shift)
 
 
 class Standing(NamedTuple):
@@ -43,6 +43,12 @@ class Standing(NamedTuple):
     tested: list[int]  # by fold
     scores: dict[str, Floats]  # by metric, then fold
     stretches: Stretches
+
+
+def prepare(scheme: Scheme, models: int) -> None:
+    """Load what the tests will need, so that the first report does not hold up the stream."""
+    if models > 1:
+        import_module("scipy.stats" if _fold_test(scheme) == "wilcoxon" else "scipy.special")
 
 
 def compare(
@@ -99,7 +105,7 @@ def _over_folds(blank: Comparison, test: str, differences: Floats, rivals: int) 
 
 def _over_blocks(blank: Comparison, a: Standing, b: Standing) -> Comparison:
     ours, theirs = _shared([a, b])
-    sizes, gains = ours[:, TESTED], theirs[:, WRONG] - ours[:, WRONG]
+    sizes, gains = ours.sum(axis=1), ours[:, RIGHT] - theirs[:, RIGHT]
     total = int(sizes.sum())
     pair = msgspec.structs.replace(blank, difference=float(gains.sum() / total) if total else None)
     # Stretches are dealt into blocks with about as many tested samples each.
@@ -116,7 +122,7 @@ def _shared(standings: list[Standing]) -> Longs:
     """Each model's counts in the stretches where all were tested on the same samples."""
     shift = max(standing.stretches.shift for standing in standings)
     counts = np.stack([standing.stretches.at(shift) for standing in standings])
-    tested = counts[..., TESTED]
+    tested = counts.sum(axis=2)
     shared: Longs = counts[:, (tested == tested[0]).all(axis=0) & (tested[0] > 0)]
     return shared
 
@@ -125,6 +131,6 @@ def _shared_accuracy(spec: str, standings: dict[str, Standing]) -> Floats:
     """On the samples that all models have met or, until there are some, on the model's own."""
     own = standings[spec]
     counts = _shared([own, *standings.values()])[0].sum(axis=0)
-    if counts[TESTED] == 0:
+    if counts.sum() == 0:
         return mean(own.scores["accuracy"], axis=0)
-    return np.asarray(1 - counts[WRONG] / counts[TESTED])
+    return np.asarray(counts[RIGHT] / counts.sum())

@@ -1,165 +1,270 @@
 """AUC, average precision and the ROC curve, each class against the rest.
 
-All three are read from a digest: the distinct probabilities in order, each with its positives and
-negatives. A window's digest is exact, as in Brzezinski and Stefanowski, "Prequential AUC" (2017).
-The whole stream's is kept small by pooling neighbours. Pools follow the data's own quantiles, so
-it does not matter whether probabilities crowd at 1e-200, around 0.42 or just under 1.
+All three are read from a curve: for each distinct probability, from the highest down, the true
+and false positives if that were the threshold. A window's curve is exact, as in Brzezinski and
+Stefanowski, "Prequential AUC" (2017). The whole stream's is kept small by pooling short steps.
+Pools follow the data's own quantiles, so it does not matter whether the probabilities crowd at
+1e-200, around 0.42 or just under 1.
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from streamfold.compiled import inline, kernel
+from streamfold.compiled import inline, kernel, routine
 from streamfold.schemas.arrays import Floats, Longs
 
-# `bits` is a probability, as the integer with the same bits.
-POINT = np.dtype([("bits", "i8"), ("positives", "i8"), ("negatives", "i8")])
-Points = NDArray[Any]
+# A curve's columns. Its first vertex is the origin, whose threshold is not used.
+THRESHOLD, TRUE, FALSE = range(3)
 
-# A pool's share of the positives and its share of the negatives add up to at most this. The pairs
-# inside pools, which become ties, then move AUC by a quarter of it at most.
-_POOL_SHARE = 1 / 512
-MOST_POINTS = round(4 / _POOL_SHARE) + 1
+# A pool's step in the true positive rate and its step in the false add up to at most this. The
+# pairs inside pools, which become ties, then move AUC by a quarter of it at most.
+_POOL_STEP = 1 / 256
+# Average precision hangs on the order of the very first samples, so a pool also holds at most this
+# much of the samples above it.
+_POOL_GROWTH = 1 / 16
+# Any two neighbouring pools together break one of the two limits. Counts are below 2^53.
+MOST_VERTICES = round(4 / _POOL_STEP + 2 * math.log(2**53) / math.log1p(_POOL_GROWTH)) + 4
 
-# The columns that `measure` returns. True positive rates follow, from ROC on.
+_HALF = int(np.float64(0.5).view(np.int64))
+
+# The columns that `measure` writes. True positive rates follow, from ROC on.
 AUC, AVERAGE_PRECISION, ROC = range(3)
-NO_RATES: Floats = np.zeros(0)
 
 
 class Digest(NamedTuple):
-    """Class c's points are points[starts[c]:starts[c + 1]], lowest first. Never changed."""
+    """Class c's pooled curve is vertices[starts[c]:starts[c + 1]]. Never changed."""
 
     starts: Longs
-    points: Points
-
-    @classmethod
-    def blank(cls, classes: int) -> "Digest":
-        return cls(np.zeros(classes + 1, np.int64), np.zeros(0, POINT))
+    vertices: Floats
 
     def widened(self, classes: int, samples: int) -> "Digest":
         """With more classes. The samples so far are their negatives, of probability 0."""
-        added = np.zeros((classes + 1 - len(self.starts)) * (samples > 0), POINT)
-        added["negatives"] = samples
-        steps = np.arange(1, classes + 2 - len(self.starts)) * (samples > 0)
-        starts = np.concatenate([self.starts, self.starts[-1] + steps])
-        return Digest(starts, np.concatenate([self.points, added]))
+        curve = [[0.0, 0.0, 0.0], [0.0, 0.0, samples]][: 1 + (samples > 0)]
+        added = classes + 1 - len(self.starts)
+        starts = self.starts[-1] + len(curve) * np.arange(1, added + 1)
+        vertices = np.tile(curve, (added, 1))
+        return Digest(np.append(self.starts, starts), np.concatenate([self.vertices, vertices]))
+
+
+NO_DIGEST = Digest(np.zeros(1, np.int64), np.zeros((0, 3)))
 
 
 def absorbed(digest: Digest, keys: Longs) -> Digest:
-    """The digest with a log's keys added, and cut back to MOST_POINTS a class."""
-    starts = np.zeros_like(digest.starts)
-    points = np.empty(len(keys) * MOST_POINTS + keys.shape[1], POINT)
-    _absorb(digest, np.sort(keys), Digest(starts, points))
-    return Digest(starts, points[: starts[-1]].view(np.int64).copy().view(POINT))
+    """The digest with a log's keys added. Sorting them is the dearest part of scoring."""
+    result = Digest(np.zeros(len(keys) + 1, np.int64), np.empty((len(keys) * MOST_VERTICES, 3)))
+    folded = np.empty((1, keys.shape[1]), np.int64)
+    if len(keys) > 1 and not keys[2:].any() and _fold(keys[0], keys[1], folded[0]):
+        folded.view(np.uint64).sort()
+        _absorb(digest, folded, True, _scratch(keys), result)
+    else:
+        _absorb(digest, _sorted(keys), False, _scratch(keys), result)
+    return Digest(result.starts, result.vertices[: result.starts[-1]])
 
 
-def measure(digest: Digest, keys: Longs, classes: range, rates: Floats = NO_RATES) -> Floats:
-    """A row for each of these classes, over the digest and the keys together.
+def measure(digest: Digest, first: int, keys: Longs, rates: Floats, scores: Floats) -> None:
+    """Write a row of scores for each row of keys, which are those of the classes from `first` on.
 
-    The ROC curve is read at the false positive `rates`, which ascend. NaN is undefined.
+    The scores are over the keys and the digest together, unless that is NO_DIGEST. The ROC curve
+    is read at the false positive `rates`, which ascend. NaN is undefined.
     """
-    scores = np.empty((len(classes), ROC + len(rates)))
-    scratch = np.empty(MOST_POINTS + keys.shape[1], POINT)
-    chosen = np.sort(keys[classes.start : classes.stop])
-    _measure(digest, classes.start, chosen, rates, scratch, scores)
-    return scores
+    _measure(digest.starts[first:], digest.vertices, _sorted(keys), rates, _scratch(keys), scores)
+
+
+def _sorted(keys: Longs) -> Longs:
+    copy = keys.copy()
+    copy.sort()
+    return copy
+
+
+def _scratch(keys: Longs) -> Floats:
+    """Room for three curves."""
+    return np.empty((3, MOST_VERTICES + 1 + keys.shape[1], 3))
 
 
 @kernel
-def _absorb(digest: Digest, keys: Longs, result: Digest) -> None:
-    for code in range(len(keys)):
-        room = result.points[result.starts[code] :]
-        size, positives, negatives = _merge(digest, code, keys[code], room)
-        result.starts[code + 1] = result.starts[code] + _pool(room[:size], positives, negatives)
+def _fold(zeros: Longs, ones: Longs, folded: Longs) -> bool:
+    """Make one row of keys for classes 0 and 1, so that one sort serves both. Fails on a null.
+
+    The smaller probability fixes the larger. So the key is class 1's up to a half, and beyond
+    that counts class 0's back down to 0.
+    """
+    nulls = 0
+    for place in range(len(folded)):
+        zero, one = zeros[place] >> 1, ones[place] >> 1
+        folded[place] = (one if one <= zero else 2 * _HALF - zero) << 1 | ones[place] & 1
+        nulls += zero | one == 0
+    return nulls == 0
+
+
+@kernel
+def _absorb(digest: Digest, keys: Longs, folded: bool, scratch: Floats, result: Digest) -> None:
+    """Each class's batch is pooled on its own first, which makes the merge far shorter."""
+    exact, batch, pair = scratch[0], scratch[1], scratch[2]
+    pair_size = _pool(exact[: _trace(keys[0], exact)], True, pair) if folded else 0
+    for code in range(len(result.starts) - 1):
+        if folded:
+            size = _unfold(pair[:pair_size], code, batch)
+        else:
+            size = _pool(exact[: _trace(keys[code], exact)], False, batch)
+        old = digest.vertices[digest.starts[code] : digest.starts[code + 1]]
+        size = _merge(old, batch[:size], exact)
+        size = _pool(exact[:size], False, result.vertices[result.starts[code] :])
+        result.starts[code + 1] = result.starts[code] + size
 
 
 @kernel
 def _measure(
-    digest: Digest, first: int, keys: Longs, rates: Floats, scratch: Points, scores: Floats
+    starts: Longs, vertices: Floats, keys: Longs, rates: Floats, scratch: Floats, scores: Floats
 ) -> None:
     for row in range(len(keys)):
-        size, positives, negatives = _merge(digest, first + row, keys[row], scratch)
-        _sweep(scratch[:size], positives, negatives, rates, scores[row])
+        curve = scratch[0, : _trace(keys[row], scratch[0])]
+        if len(vertices):
+            old = vertices[starts[row] : starts[row + 1]]
+            curve = scratch[1, : _merge(old, curve, scratch[1])]
+        scores[row, AUC], scores[row, AVERAGE_PRECISION] = _areas(curve)
+        _read_off(curve, rates, scores[row, ROC:])
 
 
-@inline
-def _merge(digest: Digest, code: int, keys: Longs, merged: Points) -> tuple[int, int, int]:
-    """Merge sorted keys with a class's points. Returns the points, positives and negatives."""
-    old, old_end = digest.starts[code], digest.starts[code + 1]
-    new = size = all_positives = all_negatives = 0
-    while old < old_end or new < len(keys):
-        if old < old_end and (new == len(keys) or digest.points[old]["bits"] <= keys[new] >> 1):
-            point = digest.points[old]
-            bits, positives, negatives = point["bits"], point["positives"], point["negatives"]
-            old += 1
+@routine
+def _trace(keys: Longs, curve: Floats) -> int:
+    """Write the exact curve of sorted keys, and return its length. A tie rewrites one vertex."""
+    _set(curve, 0, 0.0, 0.0, 0.0)
+    last = true = 0
+    above = np.int64(-1)
+    for seen in range(1, len(keys) + 1):
+        key = keys[np.uintp(len(keys) - seen)]
+        bits = np.int64(np.uint64(key) >> np.uint64(1))
+        last += bits != above
+        above, true = bits, true + (key & 1)
+        _set(curve, last, np.int64(above).view(np.float64), float(true), float(seen - true))
+    return last + 1
+
+
+@routine
+def _unfold(pair: Floats, code: int, curve: Floats) -> int:
+    """Write a class's curve, given the curve of folded keys, and return its length."""
+    ones, zeros = pair[-1, TRUE], pair[-1, FALSE]
+    _set(curve, 0, 0.0, 0.0, 0.0)
+    if code > 1:
+        _set(curve, 1, 0.0, 0.0, ones + zeros)
+        return 2
+    last, above = 0, -1.0
+    for step in range(1, len(pair)):
+        if code == 1:
+            bits = np.float64(pair[step, THRESHOLD]).view(np.int64)
+            true, false = pair[step, TRUE], pair[step, FALSE]
         else:
-            bits, positives, negatives = keys[new] >> 1, keys[new] & 1, 1 - (keys[new] & 1)
-            new += 1
-        while new < len(keys) and keys[new] >> 1 == bits:
-            positives += keys[new] & 1
-            negatives += 1 - (keys[new] & 1)
-            new += 1
-        _set(merged[size], bits, positives, negatives)
-        size += 1
-        all_positives += positives
-        all_negatives += negatives
-    return size, all_positives, all_negatives
+            bits = 2 * _HALF - np.float64(pair[-step, THRESHOLD]).view(np.int64)
+            true, false = zeros - pair[-step - 1, FALSE], ones - pair[-step - 1, TRUE]
+        smaller = np.int64(min(bits, 2 * _HALF - bits)).view(np.float64)
+        threshold = smaller if bits <= _HALF else 1.0 - smaller
+        last += threshold != above
+        above = threshold
+        _set(curve, last, threshold, true, false)
+    return last + 1
+
+
+@routine
+def _merge(ours: Floats, theirs: Floats, curve: Floats) -> int:
+    """Write the curve of both sets of samples together, and return its length."""
+    _set(curve, 0, 0.0, 0.0, 0.0)
+    our = their = last = 0
+    while our + their + 2 < len(ours) + len(theirs):
+        our_next, their_next = _next_threshold(ours, our), _next_threshold(theirs, their)
+        our += our_next >= their_next
+        their += their_next >= our_next
+        last += 1
+        true = _get(ours, our, TRUE) + _get(theirs, their, TRUE)
+        false = _get(ours, our, FALSE) + _get(theirs, their, FALSE)
+        _set(curve, last, max(our_next, their_next), true, false)
+    return last + 1
+
+
+@routine
+def _pool(fine: Floats, from_both_ends: bool, curve: Floats) -> int:
+    """Write the fine curve with each run of short steps made one, and return its length."""
+    up, across = 1.0 / max(fine[-1, TRUE], 1.0), 1.0 / max(fine[-1, FALSE], 1.0)
+    samples = fine[-1, TRUE] + fine[-1, FALSE]
+    _set(curve, 0, 0.0, 0.0, 0.0)
+    last = end = 0
+    while end + 1 < len(fine):
+        start, end = end, end + 1
+        reach = _travelled(fine, start, up, across) + _POOL_STEP
+        above = _travelled(fine, start, 1.0, 1.0)
+        deepest = above + _POOL_GROWTH * (min(above, samples - above) if from_both_ends else above)
+        for stride in (8, 1):
+            while (
+                end + stride < len(fine)
+                and _travelled(fine, end + stride, up, across) <= reach
+                and _travelled(fine, end + stride, 1.0, 1.0) <= deepest
+            ):
+                end += stride
+        last += 1
+        _set(curve, last, _median(fine, start, end), fine[end, TRUE], fine[end, FALSE])
+    return last + 1
 
 
 @inline
-def _pool(points: Points, all_positives: int, all_negatives: int) -> int:
-    """Pool light neighbours in place, and return how many points are left."""
-    positive_share, negative_share = 1.0 / max(all_positives, 1), 1.0 / max(all_negatives, 1)
-    size = end = 0
-    while end < len(points):
-        first = end
-        positives = negatives = 0
-        while end < len(points):
-            more_positives = positives + points[end]["positives"]
-            more_negatives = negatives + points[end]["negatives"]
-            share = more_positives * positive_share + more_negatives * negative_share
-            if share > _POOL_SHARE and end > first:
-                break
-            positives, negatives, end = more_positives, more_negatives, end + 1
-        _set(points[size], _median(points, first, positives + negatives), positives, negatives)
-        size += 1
-    return size
-
-
-@inline
-def _median(points: Points, first: int, samples: int) -> int:
+def _median(curve: Floats, start: int, end: int) -> float:
     """A pool stands at a probability that occurred, so that a frequent one stays an exact tie."""
-    below = points[first]["positives"] + points[first]["negatives"]
-    while 2 * below < samples:
-        first += 1
-        below += points[first]["positives"] + points[first]["negatives"]
-    bits: int = points[first]["bits"]
-    return bits
+    half = (_travelled(curve, start, 1.0, 1.0) + _travelled(curve, end, 1.0, 1.0)) / 2
+    middle = (start + end + 1) // 2
+    while _travelled(curve, middle, 1.0, 1.0) < half:
+        middle += 1
+    while _travelled(curve, middle - 1, 1.0, 1.0) >= half:
+        middle -= 1
+    return _get(curve, middle, THRESHOLD)
 
 
 @inline
-def _sweep(points: Points, positives: int, negatives: int, rates: Floats, scores: Floats) -> None:
-    """Lower the threshold past each point in turn. A tie is a diagonal, and so counts half."""
-    true = false = area = precisions = 0.0
-    read = 0
-    for index in range(len(points) - 1, -1, -1):
-        up, across = float(points[index]["positives"]), float(points[index]["negatives"])
-        while read < len(rates) and rates[read] * negatives < false + across:
-            along = (rates[read] * negatives - false) / across
-            scores[ROC + read] = (true + along * up) / positives
-            read += 1
-        area += across * (true + up / 2)
-        true, false = true + up, false + across
-        precisions += up * true / (true + false)
-    for unread in range(read, len(rates)):
-        scores[ROC + unread] = true / positives if negatives else math.nan
-    scores[AUC] = area / positives / negatives
-    scores[AVERAGE_PRECISION] = precisions / positives
+def _areas(curve: Floats) -> tuple[float, float]:
+    """AUC, in which a tie is a diagonal and so counts half, and average precision."""
+    area = precisions = true = false = 0.0
+    for vertex in range(1, len(curve)):
+        next_true, next_false = curve[vertex, TRUE], curve[vertex, FALSE]
+        area += (next_false - false) * (true + next_true)
+        precisions += (next_true - true) * next_true / (next_true + next_false)
+        true, false = next_true, next_false
+    return area / (2 * true * false), precisions / true
 
 
 @inline
-def _set(point: Any, bits: int, positives: int, negatives: int) -> None:
-    point["bits"], point["positives"], point["negatives"] = bits, positives, negatives
+def _read_off(curve: Floats, rates: Floats, heights: Floats) -> None:
+    """The true positive rate at each false one. Where the curve is vertical, that is its top."""
+    positives, negatives, vertex = curve[-1, TRUE], curve[-1, FALSE], 0
+    for index in range(len(rates)):
+        false = rates[index] * negatives
+        while vertex + 1 < len(curve) and curve[vertex + 1, FALSE] <= false:
+            vertex += 1
+        true = curve[vertex, TRUE]
+        if vertex + 1 < len(curve):
+            along = (false - curve[vertex, FALSE]) / (
+                curve[vertex + 1, FALSE] - curve[vertex, FALSE]
+            )
+            true += along * (curve[vertex + 1, TRUE] - true)
+        heights[index] = true / positives if negatives else math.nan
+
+
+@inline
+def _next_threshold(curve: Floats, vertex: int) -> float:
+    return _get(curve, vertex + 1, THRESHOLD) if vertex + 1 < len(curve) else -1.0
+
+
+@inline
+def _travelled(curve: Floats, vertex: int, up: float, across: float) -> float:
+    return _get(curve, vertex, TRUE) * up + _get(curve, vertex, FALSE) * across
+
+
+@inline
+def _get(curve: Floats, vertex: int, column: int) -> float:
+    """An unsigned index spares the check for a negative one."""
+    value: float = curve[np.uintp(vertex), column]
+    return value
+
+
+@inline
+def _set(curve: Floats, vertex: int, threshold: float, true: float, false: float) -> None:
+    place = np.uintp(vertex)
+    curve[place, THRESHOLD], curve[place, TRUE], curve[place, FALSE] = threshold, true, false

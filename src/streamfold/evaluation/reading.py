@@ -1,16 +1,18 @@
 """The state of every model at a stop, and the report or curve point that is made from it."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import reduce
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from streamfold.evaluation import counts, ranks
 from streamfold.evaluation.comparisons import Standing, Stretches, compare
-from streamfold.evaluation.metrics import Sheet, mean, nullable, sheet
-from streamfold.evaluation.points import Point
+from streamfold.evaluation.entries import BASELINES, MODEL
+from streamfold.evaluation.metrics import CUMULATIVE, FADING, NAMES, WINDOW, Sheet, mean
+from streamfold.evaluation.points import METRICS, Point
 from streamfold.evaluation.positive import positive_class
-from streamfold.evaluation.tally import CONFUSION_CLASSES, Snapshot
+from streamfold.evaluation.tally import Snapshot
 from streamfold.evaluation.trimming import trim
 from streamfold.evaluation.validation import Scheme
 from streamfold.evaluation.verdict import baseline_notes, listed, verdict
@@ -26,10 +28,13 @@ from streamfold.schemas.reports import (
     ModelSize,
     Report,
     Roc,
+    Scores,
 )
 
 # Closest at the low end, which is the part that matters when positives are rare.
 _FALSE_POSITIVE_RATES = np.arange(51) ** 2 / 2500
+_NO_RATES = np.zeros(0)
+_PLOTTED = np.array([NAMES.index(name) for name in METRICS])
 
 
 class ModelReading(NamedTuple):
@@ -53,31 +58,26 @@ class Reading:
 
     def point(self) -> Point:
         """Just what learning curves need. The numbers are those of `report()`."""
-        ranked = self._headline_classes(positive_class(self.job, self.classes))
+        positive = positive_class(self.job, self.classes)
         models, baselines, senior = {}, {}, self._senior()
         for spec, model in self.models.items():
-            tables = [(fold.cumulative_table(), fold.window_table()) for fold in model.folds]
-            models[spec] = np.array(
-                [
-                    [
-                        (*counts.agreement(cumulative, counts.MODEL), _auc(fold, False, ranked)),
-                        (*counts.agreement(window, counts.MODEL), _auc(fold, True, ranked)),
-                    ]
-                    for fold, (cumulative, window) in zip(model.folds, tables, strict=True)
-                ]
-            )
+            tables = self._blank_tables(model, forms=2)
+            for fold, own in zip(model.folds, tables, strict=True):
+                fold.count_cumulative(own[CUMULATIVE])
+            ranked = self._ranked(model, self._headline_classes(positive), _NO_RATES)
+            scores = self._sheet(model, tables, ranked, positive).scores[..., _PLOTTED]
+            models[spec] = scores[:, :, MODEL].copy()
             if spec == senior:
-                for name, guesser in counts.BASELINES.items():
-                    scores = [[counts.agreement(form, guesser) for form in both] for both in tables]
-                    baselines[name] = mean(np.array(scores), axis=0)
+                means = mean(scores[..., :2], axis=0)
+                baselines = {name: means[:, guesser].copy() for name, guesser in BASELINES.items()}
         drifts = {spec: model.drifts for spec, model in self.models.items()}
         return Point(self.stop.samples, models, baselines, drifts)
 
     def report(self) -> Report:
         positive = positive_class(self.job, self.classes)
-        models, standings = {}, {}
+        models, sheets, standings = {}, {}, {}
         for spec, model in self.models.items():
-            models[spec], standings[spec] = self._model_report(model, positive)
+            models[spec], sheets[spec], standings[spec] = self._model_report(model, positive)
         metric, ranking, comparisons = compare(self.scheme, standings)
         report = Report(
             run=self.run,
@@ -90,7 +90,7 @@ class Reading:
             classes=self.classes,
             positive=self.job.positive or (None if positive is None else self.classes[positive]),
             models=models,
-            baselines=self._baselines(positive),
+            baselines=_baselines(sheets[self._senior()]),
             ranking=ranking,
             ranked_by=metric,
             comparisons=comparisons,
@@ -102,75 +102,64 @@ class Reading:
 
     def _model_report(
         self, model: ModelReading, positive: int | None
-    ) -> tuple[ModelReport, Standing]:
-        ranked = range(min(len(self.classes), self._ranked_classes()))
+    ) -> tuple[ModelReport, Sheet, Standing]:
         totals = [fold.totals() for fold in model.folds]
-        curves = np.stack([f.cumulative_ranks(ranked, _FALSE_POSITIVE_RATES) for f in model.folds])
-        window_ranks = np.stack([fold.window_ranks(ranked) for fold in model.folds])
-        tables = self._stacked([part.cumulative for part in totals])
-        window_tables = self._stacked([fold.window_table() for fold in model.folds])
-        cumulative = sheet(tables, curves, positive, self.job.beta)
-        window = sheet(window_tables, window_ranks, positive, self.job.beta)
-        fading = sheet(
-            self._stacked([part.faded for part in totals]), None, positive, self.job.beta
-        )
+        tables = self._blank_tables(model, forms=3)
+        for part, own in zip(totals, tables, strict=True):
+            own[CUMULATIVE], own[FADING] = part.cumulative, part.faded
+        fits = len(self.classes) <= self._ranked_classes()
+        ranked = self._ranked(model, range(len(self.classes) if fits else 0), _FALSE_POSITIVE_RATES)
+        sheet = self._sheet(model, tables, ranked, positive)
+        means = zip(sheet.means(MODEL, forms=3), sheet.class_means(self.classes), strict=True)
+        cumulative, window, fading = (fields | {"per_class": each} for fields, each in means)
         tested = [fold.tested for fold in model.folds]
-        folds = zip(
-            cumulative.fields(),
-            tested,
-            model.trained,
-            window.scores(),
-            fading.scores(),
-            strict=True,
-        )
-        right = tables[:, counts.RIGHT :].sum(axis=(0, 2))
-        overall = cumulative.mean()
+        folds = zip(sheet.by_fold(), tested, model.trained.tolist(), strict=True)
+        accuracy = mean(sheet.scores[:, CUMULATIVE, :, NAMES.index("accuracy")], axis=0).tolist()
         report = ModelReport(
-            **overall.fields()[0],
-            per_class=overall.by_name(self.classes),
-            window=self._mean_scores(window),
-            fading=self._mean_scores(fading),
-            folds=[
-                FoldReport(**scores, tested=count, trained=int(trained), window=late, fading=faded)
-                for scores, count, trained, late, faded in folds
-            ],
+            **cumulative,
+            window=MeanScores(**window),
+            fading=MeanScores(**fading),
+            folds=[_fold_report(*fold) for fold in folds],
             confusion=self._confusion([part.confusion for part in totals]),
-            roc=self._roc(curves, positive),
+            roc=self._roc(ranked[:, CUMULATIVE], positive),
             beats={
-                name: bool(right[counts.MODEL] > right[guesser]) if any(tested) else None
-                for name, guesser in counts.BASELINES.items()
+                name: accuracy[MODEL] > accuracy[guesser] if any(tested) else None
+                for name, guesser in BASELINES.items()
             },
             drift_count=model.drift_count,
             drifts=model.drifts,
         )
-        stretches = Stretches.sum([Stretches(part.stretches, part.shift) for part in totals])
-        return report, Standing(tested, cumulative.overall, stretches)
+        stretches = [Stretches(part.stretches, part.shift) for part in totals]
+        by_fold = {name: sheet.metric(name) for name in ("accuracy", "kappa")}
+        return report, sheet, Standing(tested, by_fold, reduce(Stretches.plus, stretches))
 
-    def _baselines(self, positive: int | None) -> dict[str, BaselineReport]:
-        folds = self.models[self._senior()].folds
-        forms = (
-            self._stacked([fold.cumulative_table() for fold in folds]),
-            self._stacked([fold.window_table() for fold in folds]),
-        )
-        reports = {}
-        for name, guesser in counts.BASELINES.items():
-            cumulative, window = (
-                sheet(tables, None, positive, self.job.beta, guesser).mean() for tables in forms
+    def _blank_tables(self, model: ModelReading, forms: int) -> Floats:
+        return np.zeros((len(model.folds), forms, *model.folds[0].summary.totals.cumulative.shape))
+
+    def _sheet(
+        self, model: ModelReading, tables: Floats, ranked: Floats, positive: int | None
+    ) -> Sheet:
+        """Count the windows into the tables, and score them without classes that came later."""
+        for fold, own in zip(model.folds, tables, strict=True):
+            fold.count_window(own[WINDOW])
+        known = np.ascontiguousarray(tables[:, :, : 1 + len(self.classes)])
+        return Sheet.of(known, ranked, positive, self.job.beta)
+
+    def _ranked(self, model: ModelReading, classes: range, rates: Floats) -> Floats:
+        """[fold, cumulative and window, class, `ranks.measure`]; NaN for other classes."""
+        ranked = np.full((len(model.folds), 2, classes.stop, ranks.ROC + len(rates)), np.nan)
+        for fold, own in zip(model.folds, ranked, strict=True):
+            fold.rank(
+                classes, rates, own[CUMULATIVE, classes.start :], own[WINDOW, classes.start :]
             )
-            reports[name] = BaselineReport(**cumulative.fields()[0], window=window.scores()[0])
-        return reports
-
-    def _mean_scores(self, folds: Sheet) -> MeanScores:
-        overall = folds.mean()
-        return MeanScores(**overall.fields()[0], per_class=overall.by_name(self.classes))
+        return ranked
 
     def _confusion(self, folds: list[Longs]) -> list[list[int]] | None:
         classes = len(self.classes)
-        if classes > CONFUSION_CLASSES:
+        if classes > counts.CONFUSION_CLASSES:
             return None
-        null_first = np.sum(folds, axis=0)[:classes, : classes + 1]
-        matrix: list[list[int]] = np.roll(null_first, -1, axis=1).tolist()
-        return matrix
+        null_first = reduce(np.add, folds)[:classes, : classes + 1].tolist()
+        return [[*row[1:], row[0]] for row in null_first]
 
     def _roc(self, curves: Floats, positive: int | None) -> Roc | None:
         chosen = self._headline_classes(positive)
@@ -179,7 +168,7 @@ class Reading:
             return None
         return Roc(
             false_positive_rate=_FALSE_POSITIVE_RATES.tolist(),
-            true_positive_rate=nullable(rates.round(6)),
+            true_positive_rate=rates.round(6).tolist(),
         )
 
     def _notes(self, positive: int | None) -> list[str]:
@@ -192,15 +181,16 @@ class Reading:
             )
         if len(self.classes) > (limit := self._ranked_classes()):
             notes.append(
-                f"To bound memory, only the first {limit} classes have an AUC and an average "
-                "precision. Fewer folds or a shorter window would allow more."
+                f"To bound memory, classes are not ranked for AUC and average precision once "
+                f"there are more than {limit}. Fewer folds or a shorter window would allow more."
             )
         return notes
 
     def _headline_classes(self, positive: int | None) -> range:
         """The classes whose mean is shown as `auc`."""
-        chosen = range(len(self.classes)) if positive is None else range(positive, positive + 1)
-        return chosen if chosen.start >= 0 and chosen.stop <= self._ranked_classes() else range(0)
+        if positive == MISSING or len(self.classes) > self._ranked_classes():
+            return range(0)
+        return range(len(self.classes)) if positive is None else range(positive, positive + 1)
 
     def _ranked_classes(self) -> int:
         return next(iter(self.models.values())).folds[0].memory.ranked_classes
@@ -209,11 +199,21 @@ class Reading:
         """The model that has been in the job longest. The baselines are scored on its samples."""
         return max(self.models, key=lambda spec: sum(f.tested for f in self.models[spec].folds))
 
-    def _stacked(self, tables: list[Floats]) -> Floats:
-        """Without the classes that came after the stop, which could change how sums round."""
-        return np.stack([table[:, : len(self.classes) + 1] for table in tables])
+
+def _baselines(sheet: Sheet) -> dict[str, BaselineReport]:
+    reports = {}
+    for name, guesser in BASELINES.items():
+        cumulative, window = sheet.means(guesser, forms=2)
+        reports[name] = BaselineReport(**cumulative, window=Scores(**window))
+    return reports
 
 
-def _auc(fold: Snapshot, window: bool, classes: range) -> float:
-    scores = (fold.window_ranks if window else fold.cumulative_ranks)(classes)[:, ranks.AUC]
-    return float(scores[0] if len(scores) == 1 else mean(scores, axis=0))
+def _fold_report(forms: list[dict[str, Any]], tested: int, trained: int) -> FoldReport:
+    cumulative, window, fading = forms
+    return FoldReport(
+        **cumulative,
+        tested=tested,
+        trained=trained,
+        window=Scores(**window),
+        fading=Scores(**fading),
+    )

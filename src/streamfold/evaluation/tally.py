@@ -7,17 +7,13 @@ scores are asked for.
 
 from typing import NamedTuple
 
-import numpy as np
-
 from streamfold.evaluation import ranks
-from streamfold.evaluation.counts import ROWS, STRETCHES, count, tabulate
-from streamfold.evaluation.entries import ENTRY, Entries, Log, Rule, Truth, append
-from streamfold.schemas.arrays import Floats, Longs, State, grown
+from streamfold.evaluation.counts import Totals, count
+from streamfold.evaluation.entries import Log, Rule, Truth, append
+from streamfold.schemas.arrays import Floats, Longs, State
 
-# With more classes than this, there is no confusion matrix.
-CONFUSION_CLASSES = 128
 # Samples absorbed at once. Short batches keep the frequent early reports cheap.
-_SHORTEST_BATCH, _LONGEST_BATCH = 2048, 8192
+_SHORTEST_BATCH, _LONGEST_BATCH = 4096, 16384
 # What a model may spend on ranks, over all its folds.
 _RANK_BYTES = 256 << 20
 
@@ -27,49 +23,14 @@ class Memory(NamedTuple):
 
     window: int
     fading: float
+    longest_batch: int
     ranked_classes: int  # those after this many have no AUC
 
     @classmethod
     def of(cls, window: int, fading: float, folds: int) -> "Memory":
-        keys = 2 * max(window, _LONGEST_BATCH)
-        per_class = 8 * keys + ranks.POINT.itemsize * ranks.MOST_POINTS
-        return cls(window, fading, max(2, _RANK_BYTES // (folds * per_class)))
-
-
-class Totals(NamedTuple):
-    """Counts over a run of entries. See `counts` for their layout."""
-
-    cumulative: Floats
-    faded: Floats
-    weight: float  # of the last entry in `faded`
-    confusion: Longs
-    stretches: Longs
-    origin: int  # the sample at which the first stretch starts
-    shift: int
-
-    @classmethod
-    def blank(cls, origin: int) -> "Totals":
-        table, stretches = np.zeros((ROWS, 1)), np.zeros((STRETCHES, 2), np.int64)
-        return cls(table, table, 1.0, np.zeros((0, 1), np.int64), stretches, origin, 0)
-
-    def widened(self, classes: int) -> "Totals":
-        shown = min(classes, CONFUSION_CLASSES)
-        return self._replace(
-            cumulative=grown(self.cumulative, (ROWS, classes + 1)),
-            faded=grown(self.faded, (ROWS, classes + 1)),
-            confusion=grown(self.confusion, (shown, shown + 1)),
-        )
-
-    def plus(self, entries: Entries, fading: float) -> "Totals":
-        faded, confusion, stretches = (
-            self.faded.copy(),
-            self.confusion.copy(),
-            self.stretches.copy(),
-        )
-        weight = count(entries, faded, fading, self.weight)
-        shift = tabulate(entries, confusion, stretches, self.origin, self.shift)
-        cumulative = _counted(entries, self.cumulative.copy())
-        return Totals(cumulative, faded, weight, confusion, stretches, self.origin, shift)
+        batch = max(_SHORTEST_BATCH, _LONGEST_BATCH // folds)
+        per_class = 8 * (2 * max(window, batch) + 3 * ranks.MOST_VERTICES)
+        return cls(window, fading, batch, max(2, _RANK_BYTES // (folds * per_class)))
 
 
 class Summary(NamedTuple):
@@ -88,22 +49,22 @@ class Snapshot(NamedTuple):
     tested: int
 
     def totals(self) -> Totals:
-        return self.summary.totals.plus(self.log.entries[self._unabsorbed], self.memory.fading)
+        return self.summary.totals.plus(self.log, self._unabsorbed, self.memory.fading)
 
-    def cumulative_table(self) -> Floats:
-        return _counted(self.log.entries[self._unabsorbed], self.summary.totals.cumulative.copy())
+    def count_cumulative(self, table: Floats) -> None:
+        table[:] = self.summary.totals.cumulative
+        count(table, self.log, self._unabsorbed.start, self.end)
 
-    def window_table(self) -> Floats:
-        blank = np.zeros(self.summary.totals.cumulative.shape)
-        return _counted(self.log.entries[self._window], blank)
+    def count_window(self, blank: Floats) -> None:
+        count(blank, self.log, self._window.start, self.end)
 
-    def cumulative_ranks(self, classes: range, rates: Floats = ranks.NO_RATES) -> Floats:
-        keys = self.log.keys[:, self._unabsorbed]
-        return ranks.measure(self.summary.digest, keys, classes, rates)
-
-    def window_ranks(self, classes: range) -> Floats:
-        blank = ranks.Digest.blank(classes.stop)
-        return ranks.measure(blank, self.log.keys[:, self._window], classes)
+    def rank(self, classes: range, rates: Floats, cumulative: Floats, window: Floats) -> None:
+        """Write what `ranks.measure` gives for these classes, in both forms."""
+        keys = self.log.keys[classes.start : classes.stop]
+        ranks.measure(
+            self.summary.digest, classes.start, keys[:, self._unabsorbed], rates, cumulative
+        )
+        ranks.measure(ranks.NO_DIGEST, 0, keys[:, self._window], rates, window)
 
     @property
     def _unabsorbed(self) -> slice:
@@ -117,8 +78,8 @@ class Snapshot(NamedTuple):
 class Tally:
     def __init__(self, memory: Memory, origin: int = 0) -> None:
         self._memory = memory
-        self._summary = Summary(0, Totals.blank(origin), ranks.Digest.blank(0))
-        self._log = Log(np.zeros(0, ENTRY), np.zeros((0, 0), np.int64))
+        self._summary = Summary(0, Totals.blank(origin), ranks.NO_DIGEST)
+        self._log = Log.empty(0, 0)
         self._end = 0
         self._tested = 0
 
@@ -134,60 +95,53 @@ class Tally:
         return snapshots
 
     def state(self) -> State:
-        live = self._live()
         return {
             "tested": self._tested,
             "absorbed": self._summary.samples,
             "totals": self._summary.totals._asdict(),
             "digest": self._summary.digest._asdict(),
-            "log": {"entries": live.entries, "keys": live.keys.copy()},
+            "log": {name: part.copy() for name, part in self._live()._asdict().items()},
         }
 
     def restore(self, state: State) -> None:
         totals, digest = Totals(**state["totals"]), ranks.Digest(**state["digest"])
         self._summary = Summary(state["absorbed"], totals, digest)
         self._log = Log(**state["log"])
-        self._end, self._tested = len(self._log.entries), state["tested"]
+        self._end, self._tested = len(self._log.loss), state["tested"]
 
     def _advance(self, end: int) -> Snapshot:
         self._tested += end - self._end
         self._end = end
         while True:
             absorbed, totals, digest = self._summary
-            size = min(max(absorbed // 8, _SHORTEST_BATCH), _LONGEST_BATCH)
+            size = min(max(absorbed // 8, _SHORTEST_BATCH), self._memory.longest_batch)
             if absorbed + size > self._tested:
                 return Snapshot(self._memory, self._summary, self._log, end, self._tested)
             first = end - (self._tested - absorbed)
+            batch = slice(first, first + size)
             self._summary = Summary(
                 absorbed + size,
-                totals.plus(self._log.entries[first : first + size], self._memory.fading),
-                ranks.absorbed(digest, self._log.keys[:, first : first + size]),
+                totals.plus(self._log, batch, self._memory.fading),
+                ranks.absorbed(digest, self._log.keys[:, batch]),
             )
 
     def _live(self) -> Log:
         """The entries that are in the window, or not yet absorbed."""
         kept = max(min(self._tested, self._memory.window), self._tested - self._summary.samples)
-        rows = slice(self._end - kept, self._end)
-        return Log(self._log.entries[rows], self._log.keys[:, rows])
+        return Log(*(part[..., self._end - kept : self._end] for part in self._log))
 
     def _make_room(self, added: int, classes: int) -> None:
         """A full log is replaced, not reused, for snapshots may still refer to it."""
         ranked = min(classes, self._memory.ranked_classes)
         absorbed, totals, digest = self._summary
-        if classes >= totals.cumulative.shape[1]:
+        if classes >= len(totals.cumulative):
             digest = digest.widened(ranked, absorbed)
             self._summary = Summary(absorbed, totals.widened(classes), digest)
-        if self._end + added <= len(self._log.entries) and ranked == len(self._log.keys):
+        if self._end + added <= len(self._log.loss) and ranked == len(self._log.keys):
             return
-        entries, keys = self._live()
-        kept = len(entries)
-        room = kept + max(added, kept)
-        self._log, self._end = Log(np.empty(room, ENTRY), np.empty((ranked, room), np.int64)), kept
-        self._log.entries[:kept] = entries
-        self._log.keys[: len(keys), :kept] = keys
-        self._log.keys[len(keys) :, :kept] = 0
-
-
-def _counted(entries: Entries, table: Floats) -> Floats:
-    count(entries, table, 1.0, 1.0)
-    return table
+        live = self._live()
+        self._end = len(live.loss)
+        self._log = Log.empty(ranked, self._end + max(added, self._end))
+        self._log.keys[len(live.keys) :, : self._end] = 0
+        for new, old in zip(self._log, live, strict=True):
+            new[tuple(map(slice, old.shape))] = old

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamfold.evaluation.comparisons import prepare
 from streamfold.evaluation.entries import Rule, decide
 from streamfold.evaluation.positive import decision_rule
 from streamfold.evaluation.reading import Reading
@@ -32,6 +33,7 @@ class Scorer:
         self._plan = plan
         memory = Memory.of(plan.job.window, plan.job.fading, plan.folds)
         self._cards = {model.spec: Scorecard(memory, plan.folds) for model in plan.models}
+        prepare(plan.scheme, len(plan.models))
         self._next = 0
         self._answers: defaultdict[int, list[VotedBlock]] = defaultdict(list)
 
