@@ -6,13 +6,14 @@ from typing import TYPE_CHECKING
 from streamfold.errors import StreamfoldError
 
 if TYPE_CHECKING:
+    from streamfold.estimators.classifier import Classifier
     from streamfold.runs.result import Result
     from streamfold.runs.start import evaluate
 
-__all__ = ["Result", "StreamfoldError", "evaluate"]
+__all__ = ["Classifier", "Result", "StreamfoldError", "evaluate"]
 
 # Imported on first use, so that the command starts quickly.
-_HOMES = {"Result": "runs.result", "evaluate": "runs.start"}
+_HOMES = {"Classifier": "estimators.classifier", "Result": "runs.result", "evaluate": "runs.start"}
 
 
 def __getattr__(name: str) -> object:

@@ -1,0 +1,1 @@
+"""Models as Python objects, outside any job."""
