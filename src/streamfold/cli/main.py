@@ -10,6 +10,7 @@ from streamfold.cli.models import models
 from streamfold.cli.produce import produce
 from streamfold.cli.report import report
 from streamfold.cli.run import run
+from streamfold.cli.save import save
 from streamfold.cli.saved import predict, rules
 from streamfold.cli.stack import stack
 from streamfold.cli.submit import stop, submit
@@ -34,6 +35,7 @@ app.command()(watch)
 app.command()(report)
 app.command()(submit)
 app.command()(stop)
+app.command()(save)
 app.add_typer(stack, name="stack")
 
 

@@ -73,4 +73,4 @@ def stop(
     if save:
         from streamfold.operators.savepoint import save_models
 
-        save_models(savepoint, save)
+        save_models(savepoint, save, trusted=True)

@@ -100,7 +100,7 @@ class _Run:
         if self._latest is None:
             raise StreamfoldError(f"{job.source} gave no sample to learn from")
         if job.save:
-            save_models(outcome.savepoint or str(self._spool.folder), Path(job.save))
+            save_models(outcome.savepoint or str(self._spool.folder), Path(job.save), trusted=True)
         return self._latest
 
     def _start(self) -> Child:

@@ -66,7 +66,7 @@ _PACK_SETTINGS = {
 def build(env: StreamExecutionEnvironment, launch: Launch) -> None:
     """Add the whole job to an environment."""
     job = launch.job
-    env.configure(_configuration(job))
+    env.configure(configuration(job))
     env.set_parallelism(1)
     tables = StreamTableEnvironment.create(env)
     packed = _from_topics(env, tables, launch) if is_topic(job.source) else _from_spool(env, launch)
@@ -83,7 +83,7 @@ def build(env: StreamExecutionEnvironment, launch: Launch) -> None:
             kafka.write_topic(tables, launch, side_output(step, tag), topic, tag.tag_id)
 
 
-def _configuration(job: Job) -> Configuration:
+def configuration(job: Job) -> Configuration:
     every = round(job.checkpoint_every * 1000)
     settings = _SETTINGS | {
         "execution.checkpointing.interval": f"{every} ms",
@@ -93,10 +93,10 @@ def _configuration(job: Job) -> Configuration:
     if (folder := job.checkpoints) is not None:
         url = folder if "://" in folder else f"file://{Path(folder).resolve()}"
         settings["execution.checkpointing.dir"] = url
-    configuration = Configuration()
+    configured = Configuration()
     for key, value in settings.items():
-        configuration.set_string(key, value)
-    return configuration
+        configured.set_string(key, value)
+    return configured
 
 
 def _step(

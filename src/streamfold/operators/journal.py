@@ -10,7 +10,7 @@ A frame says whose it is, so a savepoint can be read without Flink.
 
 import struct
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import count, islice
 from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar
 
@@ -19,6 +19,7 @@ import msgspec
 from streamfold.errors import StreamfoldError
 from streamfold.schemas import codec
 from streamfold.schemas.arrays import State
+from streamfold.schemas.job import Job
 from streamfold.schemas.launch import Launch
 from streamfold.schemas.security import KafkaSecurity
 
@@ -100,7 +101,9 @@ def snapshot_frames(step: Step, launch: Launch, lane: int) -> Iterator[Frame]:
         yield Frame(step.name, lane, number, len(starts), 0.0, data[start : start + _PIECE_BYTES])
 
 
-def rebuild(kind: type[AnyStep], frames: Iterable[Frame]) -> tuple[AnyStep, Launch] | None:
+def rebuild(
+    kind: type[AnyStep], frames: Iterable[Frame], vet: Callable[[Job], object] = lambda _: None
+) -> tuple[AnyStep, Launch] | None:
     """A step as it stood after its last input, and the launch that it ran under."""
     frames = iter(frames)
     if (first := next(frames, None)) is None:
@@ -110,6 +113,7 @@ def rebuild(kind: type[AnyStep], frames: Iterable[Frame]) -> tuple[AnyStep, Laun
         data += piece.data
     snapshot = codec.decode(data, _Snapshot)
     del data
+    vet(snapshot.launch.job)
     step = kind(snapshot.launch, first.lane)
     step.restore(snapshot.state)
     for entry in frames:

@@ -4,6 +4,7 @@ Flink stores each frame (see `journal`) as it is, between bytes of its own that 
 """
 
 import mmap
+import struct
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,6 +15,7 @@ from msgspec.structs import replace
 
 from streamfold.errors import StreamfoldError
 from streamfold.learners.base import Learner
+from streamfold.learners.catalog import resolve_model
 from streamfold.operators.journal import MAGIC, AnyStep, Frame, rebuild
 from streamfold.operators.steps import LaneStep, RouteStep
 from streamfold.pipeline import saving
@@ -23,21 +25,37 @@ from streamfold.schemas.launch import Launch
 
 
 class StoredJob:
-    def __init__(self, place: str | Path) -> None:
+    def __init__(self, place: str | Path, trusted: bool = False) -> None:
+        """Only `trusted` state may hold a model that runs code when it is opened."""
+        self._trusted = trusted
         self._folder = _local_folder(str(place))
         self._frames: defaultdict[tuple[str, int], list[Frame]] = defaultdict(list)
-        for path in self._folder.iterdir():
-            for frame in _frames_in(path):
-                self._frames[frame.step, frame.lane].append(frame)
+        try:
+            for path in self._folder.iterdir():
+                for frame in _frames_in(path):
+                    self._frames[frame.step, frame.lane].append(frame)
+        except (struct.error, UnicodeError):
+            raise self._damaged(f"{path.name} is cut short") from None
 
     def rebuild(self, kind: type[AnyStep], lane: int = 0) -> tuple[AnyStep, Launch] | None:
         frames = sorted(self._frames[kind.name, lane], key=lambda frame: frame.number)
         try:
             if any(frame.number != number for number, frame in enumerate(frames)):
                 raise DecodeError("a piece is missing")
-            return rebuild(kind, frames)
+            return rebuild(kind, frames, self._vet)
         except DecodeError as error:
-            raise StreamfoldError(f"The state in {self._folder} is damaged: {error}.") from None
+            raise self._damaged(str(error)) from None
+
+    def _vet(self, job: Job) -> None:
+        for spec in job.models:
+            if not self._trusted and resolve_model(spec).runs_user_code:
+                raise StreamfoldError(
+                    f"{self._folder} holds {spec!r}, a pickled Python model, and opening it would "
+                    "run code from the file. If you trust the file, add --trust."
+                )
+
+    def _damaged(self, sign: str) -> StreamfoldError:
+        return StreamfoldError(f"The state in {self._folder} is damaged: {sign}.")
 
 
 def resumed_launch(place: str | Path, job: Job) -> Launch | None:
@@ -45,7 +63,8 @@ def resumed_launch(place: str | Path, job: Job) -> Launch | None:
 
     A change that the state does not fit is refused here, before anything is started.
     """
-    if (found := StoredJob(place).rebuild(RouteStep)) is None:
+    # Flink itself trusts the savepoint that it resumes from.
+    if (found := StoredJob(place, trusted=True).rebuild(RouteStep)) is None:
         return None
     route, stopped = found
     _check_outputs(stopped.job, job)
@@ -55,9 +74,9 @@ def resumed_launch(place: str | Path, job: Job) -> Launch | None:
     return launch
 
 
-def save_models(place: str | Path, folder: str | Path) -> list[Path]:
+def save_models(place: str | Path, folder: str | Path, trusted: bool = False) -> list[Path]:
     """Write the models in a job's state as `streamfold run --save` does."""
-    stored = StoredJob(place)
+    stored = StoredJob(place, trusted)
     if (found := stored.rebuild(RouteStep)) is None:
         raise StreamfoldError(f"{place} holds no models: its job had not yet read a record.")
     router, launch = found[0].router, found[1]

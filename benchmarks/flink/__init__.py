@@ -1,0 +1,1 @@
+"""Benchmarks of the Flink job. Each starts a broker and a standalone cluster of its own."""
