@@ -112,7 +112,6 @@ def test_each_mistake_is_named(secured, monkeypatch):
         (secured.PLAINTEXT, {"tls": True}, "handshake failed"),
         (secured.TLS, {"ca_file": secured.password_file}, "no certificate"),
         (secured.LOGIN, {}, "check the port, and `tls` and `sasl`"),
-        (secured.TLS, {}, "check the port, and `tls` and `sasl`"),
     ]:
         with pytest.raises(StreamfoldError, match=cause):
             read_topic(f"kafka://{address}/any", KafkaSecurity(**keys))

@@ -20,8 +20,9 @@ from streamfold.cluster.prepare import job_name, prepare_launch
 from streamfold.cluster.rest import FlinkRest
 from streamfold.errors import StreamfoldError
 from streamfold.operators.graph import build
+from streamfold.runs.jobs import job_for
 from streamfold.schemas import codec
-from streamfold.schemas.job_file import load_job
+from streamfold.schemas.job import Job
 from streamfold.schemas.launch import Launch
 
 
@@ -47,16 +48,26 @@ def _execute(path: Path) -> None:
         scheme = "https" if settings.get("security.ssl.rest.enabled") == "true" else "http"
         host = settings.get("rest.address") or settings["jobmanager.rpc.address"]
         rest = FlinkRest(f"{scheme}://{host}:{settings.get('rest.port', 8081)}")
-        launch = launch_for(rest, load_job(path), savepoint)
+        launch = launch_for(rest, _job_in(path), savepoint)
         if "python.executable" not in settings:
             env.set_python_executable(workers_python(rest))
     else:
-        launch = prepare_launch(unattended(load_job(path)), savepoint)
+        launch = prepare_launch(unattended(_job_in(path)), savepoint)
     with tempfile.TemporaryDirectory() as folder:
         env.add_python_file(str(_zip_package(Path(folder))))
         env.add_jars(*(jar.as_uri() for jar in connector_jars()))
         build(env, launch)
         env.execute(job_name(launch))
+
+
+def _job_in(path: Path) -> Job:
+    job = job_for(str(path), {})
+    if job.kafka.password_env:
+        raise StreamfoldError(
+            "`flink run` writes its whole environment to its log, so delete that log; "
+            "then use `password_file`, or `streamfold submit`"
+        )
+    return job
 
 
 def _zip_package(folder: Path) -> Path:

@@ -40,6 +40,7 @@ _CLUSTER = {
     # Found on the PATH that the TaskManagers get. Flink's script splits a full path at its spaces.
     "python.executable": "python",
     "heartbeat.interval": "1 s",
+    "web.refresh-interval": "1 s",
     "cluster.registration.max-timeout": "2 s",
     "cluster.registration.error-delay": "1 s",
     "taskmanager.registration.timeout": "30 d",

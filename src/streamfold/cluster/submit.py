@@ -85,7 +85,7 @@ def _hand_over(
 
 def _see_it_start(rest: FlinkRest, job_id: str) -> None:
     """Wait for two checkpoints. The first may come before any record; the second follows some."""
-    deadline = time.monotonic() + _START_SECONDS
+    deadline, asked = time.monotonic() + _START_SECONDS, 0
     while time.monotonic() < deadline:
         state = jobs.state(rest, job_id)
         if state != "INITIALIZING" and (traces := jobs.failures(rest, job_id)):
@@ -98,9 +98,11 @@ def _see_it_start(rest: FlinkRest, job_id: str) -> None:
             counts = rest.get(f"jobs/{job_id}/checkpoints")["counts"]
             if counts["completed"] >= 2:
                 return
-            if not counts["in_progress"]:
+            # Flink caches these counts for some seconds, and queues every request.
+            if asked <= counts["completed"] + counts["failed"]:
                 with suppress(StreamfoldError):
                     rest.call("POST", f"jobs/{job_id}/checkpoints", {})
+                    asked = counts["completed"] + counts["failed"] + 1
         time.sleep(_POLL_SECONDS)
     raise StreamfoldError(
         f"the job took no checkpoint in {_START_SECONDS} s and was cancelled; check that the "

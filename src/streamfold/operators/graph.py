@@ -46,6 +46,8 @@ _SETTINGS = {
     "restart-strategy.exponential-delay.max-backoff": "10 s",
     "restart-strategy.exponential-delay.reset-backoff-threshold": "1 min",
     "python.execution-mode": "process",
+    # Or else Beam logs the whole environment, a Kafka password too. Workers still inherit it.
+    "python.systemenv.enabled": "false",
     "python.operator-chaining.enabled": "false",
     # An element is a whole block. Finishing each at once keeps queues, and so checkpoints, short.
     "python.fn-execution.bundle.size": "1",
