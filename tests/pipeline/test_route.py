@@ -117,7 +117,7 @@ def test_holdout_scores_the_latest_reserved_samples_at_each_report():
     reserved = [e.sample for e in events_in(blocks) if not (e.repeats[0] or e.predict[0])]
     assert 30 < len(reserved) < 70
     tested = [block for block in blocks if block.ledger.score.any()]
-    assert [block.ledger.restarts for block in tested] == [[0]] * 3
+    assert [block.ledger.restart for block in tested] == [True] * 3
     for block, samples in zip(tested, [100, 200, 250], strict=True):
         assert block.ledger.stops[0].samples == samples
         assert block.ledger.sample.tolist() == [n for n in reserved if n <= samples][-5:]
