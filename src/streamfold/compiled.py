@@ -13,6 +13,8 @@ from typing import Any, TypeVar, cast
 
 import numba
 from numba.core.caching import UserProvidedCacheLocator
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
 
 from streamfold.folders import cache_folder
 
@@ -36,12 +38,46 @@ def kernel(function: Function) -> Function:
 
 def routine(function: Function) -> Function:
     """Compile a function that kernels call. From Python it runs uncompiled, if it uses no lanes."""
-    return cast(Function, numba.extending.register_jitable(**_OPTIONS)(function))
+    return _callee(function, merged=False)
 
 
 def inline(function: Function) -> Function:
     """A routine that is small or hot enough to be merged into its callers."""
-    return cast(Function, numba.extending.register_jitable(forceinline=True, **_OPTIONS)(function))
+    return _callee(function, merged=True)
+
+
+def _callee(function: Function, merged: bool) -> Function:
+    options = _OPTIONS | {"forceinline": merged, "pipeline_class": _RoutineCompiler}
+    return cast(Function, numba.extending.register_jitable(**options)(function))
+
+
+class _Unfinished(JITCodeLibrary):  # type: ignore[misc]
+    """A routine's code, left for the kernel that calls it to optimise and turn into machine code.
+
+    numba would do both for each routine too, with all that it calls, and never run the result.
+    """
+
+    def _optimize_functions(self, module: Any) -> None:
+        module.data_layout = self._codegen._data_layout
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+
+class _RoutineCompiler(Compiler):  # type: ignore[misc]
+    def compile_extra(self, function: Callable[..., Any]) -> Any:
+        self.state.flags.no_compile = True
+        self.state.library = _Unfinished(self.state.targetctx.codegen(), function.__qualname__)
+        result = super().compile_extra(function)
+        # numba finds a function's code by its entry point: any built-in method of its own will do.
+        result = result._replace(entry_point=object().__sizeof__)
+        result.target_context.insert_user_function(
+            result.entry_point, result.fndesc, [result.library]
+        )
+        return result
 
 
 class _ByContent(UserProvidedCacheLocator):  # type: ignore[misc]

@@ -7,7 +7,7 @@ from streamfold.draws import derive_key
 from streamfold.learners.adwin import ADWIN, empty_window, error_rate, error_rose
 from streamfold.learners.base import Seat
 from streamfold.learners.ensembles.lockstep import NOBODY, Lockstep, Place, Verdict
-from streamfold.learners.ensembles.members import EnsembleOptions, Rate, winner
+from streamfold.learners.ensembles.members import SeededOptions, Rate, winner
 from streamfold.learners.ensembles.weights import resampled
 from streamfold.learners.trees.options import Drift
 from streamfold.learners.trees.pool import Records
@@ -51,7 +51,7 @@ def _worst(windows: Records) -> int:
     return worst
 
 
-class AdwinBaggingOptions(EnsembleOptions, frozen=True, kw_only=True):
+class AdwinBaggingOptions(SeededOptions, frozen=True, kw_only=True):
     rate: Rate = 1.0
     drift: Drift = 0.002
 

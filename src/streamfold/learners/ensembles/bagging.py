@@ -1,14 +1,14 @@
 """Online bagging."""
 
 from streamfold.learners.base import Seat
-from streamfold.learners.ensembles.members import Ensemble, EnsembleOptions, blamed_on
+from streamfold.learners.ensembles.members import Ensemble, SeededOptions, blamed_on
 from streamfold.learners.ensembles.weights import resampled
 from streamfold.schemas.arrays import Floats, Longs, State
 from streamfold.schemas.blocks import Events
 from streamfold.schemas.reports import ModelSize
 
 
-class Bagging(Ensemble[EnsembleOptions]):
+class Bagging(Ensemble[SeededOptions]):
     """Members that each learn every sample a random number of times, and vote.
 
     Oza and Russell, "Online bagging and boosting", AISTATS 2001. An instance is one member.
@@ -16,14 +16,14 @@ class Bagging(Ensemble[EnsembleOptions]):
         streamfold run stream.csv --model "bagging:members=20,base=(hoeffding-tree:grace=50)"
     """
 
-    options_type = EnsembleOptions
+    options_type = SeededOptions
 
-    def __init__(self, options: EnsembleOptions, seat: Seat) -> None:
+    def __init__(self, options: SeededOptions, seat: Seat) -> None:
         super().__init__(options, seat)
         self.model = self.new_member()
 
     @classmethod
-    def units(cls, options: EnsembleOptions) -> int:
+    def units(cls, options: SeededOptions) -> int:
         return options.members
 
     def process(self, events: Events, votes: Floats) -> Longs:

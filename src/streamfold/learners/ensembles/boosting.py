@@ -12,7 +12,7 @@ from streamfold.elementary import log
 from streamfold.learners.base import NO_DRIFTS, Seat
 from streamfold.learners.ensembles.members import (
     Ensemble,
-    EnsembleOptions,
+    SeededOptions,
     blamed_on,
     total_size,
     winner,
@@ -70,7 +70,7 @@ def _normalise(votes: Floats) -> None:
             row[label] /= max(total, 1e-300)
 
 
-class Boosting(Ensemble[EnsembleOptions]):
+class Boosting(Ensemble[SeededOptions]):
     """Members that each learn most from what those before them get wrong (online AdaBoost).
 
     Oza and Russell, "Online bagging and boosting", AISTATS 2001.
@@ -78,9 +78,9 @@ class Boosting(Ensemble[EnsembleOptions]):
         streamfold run stream.csv --model boosting:base=naive-bayes
     """
 
-    options_type = EnsembleOptions
+    options_type = SeededOptions
 
-    def __init__(self, options: EnsembleOptions, seat: Seat) -> None:
+    def __init__(self, options: SeededOptions, seat: Seat) -> None:
         super().__init__(options, seat)
         self._members = [self.new_member(member) for member in range(options.members)]
         self._keys = [derive_key(seat.key, member) for member in range(options.members)]

@@ -19,7 +19,7 @@ from streamfold.learners.trees.growth import clear, is_due, move, try_split
 from streamfold.learners.trees.layout import DRIFTED, ROOT, Tree, pause_for
 from streamfold.learners.trees.leaves import Lesson, lesson_at, visit
 from streamfold.learners.trees.nodes import find_leaf
-from streamfold.learners.trees.options import Delta, Drift, Grace, TreeOptions
+from streamfold.learners.trees.options import Delta, Drift, Grace, Splits, TreeOptions
 from streamfold.learners.trees.pool import Record, Records, new_record
 from streamfold.schemas.arrays import Floats, State
 from streamfold.schemas.blocks import Events
@@ -109,6 +109,8 @@ _Warning: TypeAlias = Annotated[
 class ForestOptions(TreeOptions, frozen=True, kw_only=True):
     grace: Grace = 50
     delta: Delta = 0.01
+    # With so loose a δ, the gain of many small branches wins even where it is only noise.
+    splits: Splits = "binary"
     members: Members = 10
     features: Annotated[
         float, Meta(gt=0, le=1, description="The share of the features that is drawn.")

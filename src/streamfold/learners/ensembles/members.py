@@ -30,6 +30,9 @@ Rate: TypeAlias = Annotated[
 class EnsembleOptions(Options, frozen=True, kw_only=True):
     members: Members = 10
     base: Base = "hoeffding-tree"
+
+
+class SeededOptions(EnsembleOptions, frozen=True, kw_only=True):
     seed: Seed = 0
 
 

@@ -153,8 +153,17 @@ def _best_threshold(tree: Tree, stats: Record, span: Span, observed: float) -> t
         merits = where(steps < 1.0, merits, 0.0)
         merit = lane_maximum(merits)
         if merit > best:
-            best, best_cut = merit, first + first_lane(merits == merit)
+            best, best_cut = merit, first + _middle_lane(merits, merit)
     return best, best_cut
+
+
+@inline
+def _middle_lane(merits: Lanes, best: float) -> int:
+    """Thresholds in a gap between classes are equally good; the middle one leaves most margin."""
+    first = first_lane(merits == best)
+    last = int(lane_maximum(where(merits == best, lane_numbers(merits), 0.0)))
+    middle = (first + last) >> 1
+    return int(middle if lane(merits, middle) == best else first)
 
 
 @routine

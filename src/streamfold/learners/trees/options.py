@@ -15,6 +15,10 @@ Grace: TypeAlias = Annotated[
 Delta: TypeAlias = Annotated[
     float, Meta(gt=0, lt=1, description="δ: the chance allowed of splitting on the wrong feature.")
 ]
+Splits: TypeAlias = Annotated[
+    Literal["multiway", "binary"],
+    Meta(description="On a nominal feature: a branch per category, or one against the rest."),
+]
 Drift: TypeAlias = Annotated[
     float, Meta(gt=0, lt=1, description="ADWIN's δ for a drift: the higher, the more sensitive.")
 ]
@@ -33,10 +37,7 @@ class TreeOptions(Options, frozen=True, kw_only=True):
         float, Meta(ge=0, le=1, description="τ: split anyway once the bound is below this.")
     ] = 0.05
     criterion: Annotated[CriterionName, Meta(description="How splits are judged.")] = "info-gain"
-    splits: Annotated[
-        Literal["multiway", "binary"],
-        Meta(description="On a nominal feature: a branch per category, or one against the rest."),
-    ] = "multiway"
+    splits: Splits = "multiway"
     thresholds: Annotated[
         int, Meta(ge=1, le=1_000, description="Thresholds tried on a numeric feature.")
     ] = 10
