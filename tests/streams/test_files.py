@@ -51,6 +51,7 @@ SAVED_AS = {
     "trailing commas": CLEAN.replace("\n", ",\n"),
     "trailing commas below the header": CLEAN.replace("p\n", "p,\n").replace("q\n", "q,\n"),
     "empty first column": "".join(f",{line}\n" for line in CLEAN.split()),
+    "ledger negatives": CLEAN.replace("-3", "(3)"),
     "NA": CLEAN.replace(",,", ",NA,"),
     "gzip": gzip.compress(CLEAN.encode()),
     "bzip2": bz2.compress(CLEAN.encode(), 1),
@@ -89,6 +90,16 @@ def test_bad_rows_are_rejected_with_their_line(tmp_path):
     assert [r.value.decode() for r in block.rejections] == rows
     assert rows_of(block) == [(1, 1, "two\nlines", "p"), *ROWS * 20]
     assert block.lines[:2].tolist() == [4, 12]
+
+
+def test_totals_are_not_a_sample(tmp_path):
+    _, block = read_text(tmp_path, "name,a,y\nx,1,1\nz,2,1\nTotal,3,2\n")
+    assert (len(block), [r.reason for r in block.rejections]) == (2, ["a row of totals"])
+    assert len(read_text(tmp_path, "brand,a,y\nTotal,1,1\nShell,2,1\nTotal,3,2\n")[1]) == 3
+
+
+def test_a_likelier_target_is_pointed_out(tmp_path):
+    assert "--target 'label'" in read_text(tmp_path, "label,a,b\np,1,2\nq,2,3\n")[0].flagged["b"]
 
 
 def test_a_change_after_the_inferred_rows_is_never_misread(tmp_path):
@@ -144,7 +155,7 @@ def test_what_is_left_out_and_what_is_flagged(tmp_path):
     schema, block = read_text(tmp_path, "\n".join(lines))
     assert (schema.numeric, schema.nominal) == (("epoch", "row"), ("country", "doors"))
     notes = schema.left_out | schema.flagged
-    assert list(schema.flagged) == ["epoch", "row"]
+    assert list(schema.flagged) == ["doors", "epoch", "row"]
     for name, word in [("key", "id"), ("when", "timestamp"), ("note", "--text"), ("row", "id")]:
         assert word in notes[name]
     assert "timestamp" in notes["epoch"] and "no values" in notes["empty"]
@@ -241,7 +252,7 @@ def through_json(path, schema, **keys):
         EUROPEAN,
         CLEAN + "oops,1,red,p\n1,2\n-0,1e-300,TRUE,1.0\n0.1234567890123456789,1e22,007,é\n",
         f"a,y\n1,{2**63}\n2,{2**63 + 1}\n3,1.50\n4,07\n5,7\n",
-        "a;y\n0,5;1,0\n1.000,5;2,5\n",
+        "a;y\n0,5;1,0\n1.000,5;2,5\n1.5;1\n",
     ],
 )
 def test_a_file_and_its_json_records_give_the_same_block(content, tmp_path):
@@ -298,6 +309,12 @@ def test_standard_input_is_read_without_polars():
     assert done.stdout.split() == [b"100004", b"False"], done.stderr
 
 
+def test_damage_far_into_a_file_is_an_error_and_no_early_end(tmp_path):
+    content = gzip.compress((CLEAN + "1,2,red,p\n" * 1_000_000).encode(), 1)
+    with pytest.raises(StreamfoldError, match="cut short"):
+        read_text(tmp_path, content[:-100])
+
+
 def test_memory_does_not_grow_with_the_file(tmp_path):
     def peak(rows):
         path = tmp_path / "long.csv"
@@ -311,4 +328,4 @@ def test_memory_does_not_grow_with_the_file(tmp_path):
         return most
 
     read_text(tmp_path, CLEAN)
-    assert peak(3_000_000) < 1.5 * peak(300_000)
+    assert peak(4_000_000) < 1.5 * peak(600_000)

@@ -63,6 +63,13 @@ def test_arrays_keep_their_order_and_are_left_untouched():
     ]
 
 
+def test_times_in_pandas_are_left_out():
+    days = pd.date_range("2024-01-01", periods=2)
+    frame = pd.DataFrame({"utc": days.tz_localize("UTC"), "day": days.as_unit("s")})
+    schema, block = read_frame(frame.assign(wait=days - days[0], y=["p", "q"]))
+    assert (list(schema.left_out), rows_of(block)) == (["day", "utc"], [(0, "p"), (86_400, "q")])
+
+
 def test_a_bad_value_is_rejected_with_its_row():
     _, block = read_frame(pl.DataFrame({"a": [1.0, float("-inf"), 3.0], "y": ["p", "q", "p"]}))
     assert [(r.line, r.column) for r in block.rejections] == [(2, "a")]

@@ -64,7 +64,7 @@ def test_noise_and_imbalance():
     assert share(stream("fraud:share=0.01", 50_000), "fraud") == pytest.approx(0.01, abs=0.002)
 
 
-@pytest.mark.parametrize("function", range(1, 11))
+@pytest.mark.parametrize("function", [1, 2, 3, 4, 6, 7, 8, 9, 10])
 def test_agrawal_groups_are_rivers(function):
     frame = stream(f"agrawal:function={function}", 3000)
     people = frame.drop("class").select(pl.all().to_physical())
@@ -72,6 +72,21 @@ def test_agrawal_groups_are_rivers(function):
     # River numbers group A as 1 in the first six functions, and as 0 in the others.
     groups = "BA" if function <= 6 else "AB"
     assert [groups[rule(*person)] for person in people.rows()] == frame["class"].to_list()
+
+
+def test_agrawal_function_five():
+    """River is no oracle for this one: it tests the salary where the loan is meant."""
+
+    def in_a(age, salary, loan):
+        if age < 40:
+            return 100 <= loan <= 300 if 50 <= salary <= 100 else 200 <= loan <= 400
+        if age < 60:
+            return 200 <= loan <= 400 if 75 <= salary <= 125 else 300 <= loan <= 500
+        return 300 <= loan <= 500 if 25 <= salary <= 75 else 100 <= loan <= 300
+
+    frame = stream("agrawal:function=5", 3000)
+    people = frame.select("age", pl.col("salary", "loan") / 1000).rows()
+    assert [in_a(*person) for person in people] == (frame["class"] == "A").to_list()
 
 
 def test_led_is_as_hard_as_breiman_says():

@@ -12,6 +12,7 @@ import polars as pl
 from streamfold.schemas.job import Job
 from streamfold.streams.inference import declared_kinds, first_rows, profiles
 from streamfold.streams.json_table import JsonTable
+from streamfold.streams.numbers import read_number
 from streamfold.streams.sources import open_reader
 from streamfold.streams.table import Kind, Table
 
@@ -21,7 +22,7 @@ Writer = Callable[[Table, str], pl.Series]
 _EXACT = 2.0**53
 _BOOLEANS = ("true", "false")
 _PADDED = re.compile(r"-?0\d")
-_JSON_NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?", re.A)
+_INTEGER = re.compile(r"-?[1-9]\d*", re.A)
 
 
 def export_json(path: str, job: Job) -> Iterator[pl.Series]:
@@ -96,9 +97,10 @@ def _strings(spell: Callable[[str], str | None], table: Table, name: str) -> pl.
 
 
 def _large_number(text: str, number: float) -> str:
-    if _JSON_NUMBER.fullmatch(text):
-        return text
-    return repr(number) if math.isfinite(number) else _json(text)
+    if math.isfinite(number):
+        return text if _INTEGER.fullmatch(text) else repr(number)
+    # 1.5 among decimal commas is no number in the file, and must not become one here.
+    return _json(f"{text} among decimal commas" if math.isfinite(read_number(text)) else text)
 
 
 def _category(text: str) -> str:

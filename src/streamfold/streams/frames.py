@@ -18,6 +18,8 @@ from streamfold.streams.readers import TABLE_ROWS
 from streamfold.streams.strings import strings_of
 from streamfold.streams.table import TABLE_CELLS, Fault, Kind, Table, shown
 
+_TABLE_BYTES = 1 << 26
+
 
 @dataclass(kw_only=True)
 class FrameTable(Table):
@@ -30,6 +32,8 @@ class FrameTable(Table):
     def cells(self, name: str) -> Cells:
         if name not in self._cells:
             starts, data = strings_of(_as_text(self.frame[name]))
+            if len(data) >= 1 << 31:
+                raise StreamfoldError(f"{shown(name)} has over 2 GB of text in {len(self):,} rows.")
             bounds = starts.astype(np.int32)
             self._cells[name] = Cells(padded(data.data), bounds[:-1], bounds[1:])
         return self._cells[name]
@@ -126,7 +130,8 @@ def _reading(name: str) -> Iterator[None]:
 
 
 def _capacity(frame: pl.DataFrame) -> int:
-    return min(TABLE_ROWS, 1 + TABLE_CELLS // max(1, frame.width))
+    by_size = _TABLE_BYTES * frame.height // max(1, int(frame.estimated_size()))
+    return min(TABLE_ROWS, 1 + TABLE_CELLS // max(1, frame.width), 1 + by_size)
 
 
 def _table(frame: pl.DataFrame, before: int) -> FrameTable:
@@ -180,7 +185,7 @@ def _column(name: str, values: Any) -> pl.Series:
         categories = _as_text(_column(name, values.cat.categories.to_series()))
         codes = pl.Series(values.cat.codes.to_numpy()).replace(-1, None)
         return categories.gather(codes).cast(pl.Categorical)
-    if hasattr(values, "isna") and not (isinstance(kind, np.dtype) and kind.kind in "biuf"):
+    if hasattr(values, "isna") and not (isinstance(kind, np.dtype) and kind.kind in "biufMm"):
         values = values.astype(object).to_numpy(na_value=None)
     array = np.asarray(values) if hasattr(values, "shape") else np.array(values, dtype=object)
     if array.ndim == 2 and array.shape[1] == 1:
@@ -189,6 +194,8 @@ def _column(name: str, values: Any) -> pl.Series:
         raise StreamfoldError(
             f"{shown(name)} must have one value a row, not the shape {array.shape}."
         )
+    if array.dtype.kind in "Mm":
+        array = array.astype(f"{array.dtype.kind}8[us]")
     if array.dtype != object:
         return pl.Series(name, array)
     items = array.tolist()

@@ -15,12 +15,13 @@ from streamfold.streams.packing import find_faults
 from streamfold.streams.profile import Profile, Verdict
 from streamfold.streams.table import TABLE_CELLS, Fault, Kind, Table, shown
 
+_TARGET_NAMES = ("class", "label", "target")
+
 
 def infer(table: Table, job: Job) -> Schema:
     rows = _first(table, table.faults, job)
     target = _target(table, job, rows)
-    roles = _roles(job, target)
-    _check_names(table, job, roles, target)
+    _check_names(table, job, _roles(job, target), target)
     schema = _schema(table, job, target, rows)
     # Rows that this schema rejects must have no say in it.
     faults = find_faults(table, schema)[0]
@@ -131,6 +132,11 @@ def _schema(table: Table, job: Job, target: str, rows: Longs) -> Schema:
             verdicts[name] = profile.verdict()
         if (name == target or verdicts[name].kind == Kind.NOMINAL) and profile.keeps_na():
             keeps_na.append(name)
+
+    if job.target is None and target.lower() not in _TARGET_NAMES:
+        for name in verdicts:
+            if name.lower() in _TARGET_NAMES:
+                flagged[target] = f"is predicted, as the last column; or use --target {shown(name)}"
 
     ordered = sorted(verdicts.items())
     flagged |= {name: note for name, (kind, note) in ordered if kind and note}

@@ -177,9 +177,12 @@ def _paths(scan: Scan) -> tuple[list[str], Ints]:
     texts = Cells(scan.data, keys.starts[:count], keys.ends[:count]).texts()
     paths: list[str] = []
     for text, scope in zip(texts, keys.scopes[:count].tolist(), strict=True):
-        path = text if scope == ROOT else f"{paths[scope]}.{text}"
-        # A long key with many keys below it would otherwise take memory by the square.
-        paths.append(path if scope == ROOT or len(path) <= _PATH_LENGTH else f"…{scope}.{text}")
+        if scope == ROOT:
+            paths.append(text)
+        else:
+            # A long key with many keys below it would otherwise take memory by the square.
+            parent = paths[scope] if len(paths[scope]) <= _PATH_LENGTH else f"…{scope}"
+            paths.append(f"{parent}.{text}")
     numbers: dict[str, int] = {}
     key_paths = [numbers.setdefault(path, len(numbers)) for path in paths]
     return list(numbers), np.array(key_paths, np.int32)

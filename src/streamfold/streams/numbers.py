@@ -49,6 +49,8 @@ class Grid(NamedTuple):
 _MISSING_NUMBERS = MISSING_NAMES | {"none", "nil", "-", "--", "–", "—", ".", "n.a.", "-nan"}
 _PLAIN = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", re.A)
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}(([, '’]\d{3})+|(,\d\d)+,\d{3})(\.\d*)?", re.A)
+# Accountants write (1.50) and 1.50-.
+_LEDGER_NEGATIVE = re.compile(r"\(([\d.,]+)\)|([\d.,]+)-")
 _SWAP_MARKS = str.maketrans(",.", ".,")
 _POWERS_OF_TEN = np.array([float(10**power) for power in range(23)])
 _WHOLE_POWERS = _POWERS_OF_TEN[:9].astype(np.uint64)
@@ -60,6 +62,8 @@ def read_number(text: str, notation: Notation = Notation.PLAIN) -> float:
     text = unicodedata.normalize("NFKC", text).strip().lower().replace("−", "-")
     if text in _MISSING_NUMBERS:
         return math.nan
+    if negative := _LEDGER_NEGATIVE.fullmatch(text):
+        text = f"-{negative[1] or negative[2]}"
     if notation == Notation.COMMA:
         text = text.translate(_SWAP_MARKS)
     if notation != Notation.PLAIN and _GROUPED.fullmatch(text):

@@ -1,5 +1,6 @@
 """A table and a schema to a block: the one conversion for files, frames and topics."""
 
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -11,7 +12,10 @@ from streamfold.schemas.features import Schema
 from streamfold.schemas.messages import Rejection
 from streamfold.streams.cells import POINT, ZERO, Cells, gather
 from streamfold.streams.names import canonical
+from streamfold.streams.numbers import read_number
 from streamfold.streams.table import Fault, Table, shown
+
+_LARGE = re.compile(r"[-+]?(inf|infinity|\d+(\.\d*)?(e\+?\d+)?)", re.I)
 
 
 def used_columns(schema: Schema) -> list[str]:
@@ -82,10 +86,11 @@ def _out_of_range(table: Table, names: Sequence[str], numbers: Floats) -> dict[i
     faults = {}
     for row, place in zip(rows.tolist(), places[firsts].tolist(), strict=True):
         text = table.text(names[place], row)
-        try:
-            float(text)
+        if abs(read_number(text)) <= limits.MAGNITUDE:
+            problem = "is not a number with a decimal comma, as the others are"
+        elif _LARGE.fullmatch(text):
             problem = f"is not between ±{limits.MAGNITUDE:g}"
-        except ValueError:
+        else:
             problem = "is not a number"
         faults[row] = Fault(f"{shown(text)} {problem}", names[place])
     return faults

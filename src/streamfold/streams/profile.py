@@ -22,7 +22,9 @@ _TIMESTAMP = re.compile(
 )
 _AMOUNT = re.compile(r"[-(]?(?:[$€£¥₹]|[A-Z]{3} )? ?-?\d[\d.,' ]*(?: ?[%$€£¥₹)-]| [^\W\d]{1,3})?")
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|guid|index))$|[a-z]I[dD]$")
-_EPOCHS = [(1e9 * scale, 4e9 * scale) for scale in (1, 1e3, 1e6, 1e9)]
+_TIME_NAME = re.compile(r"(?i)time|date|created|updated|(^|_)(ts|at)$")
+# Unix time in four units, a spreadsheet's day numbers, and dates such as 20240131.
+_TIMES = [*((1e9 * unit, 4e9 * unit) for unit in (1, 1e3, 1e6, 1e9)), (3e4, 6e4), (1.9e7, 2.1e7)]
 
 
 class Verdict(NamedTuple):
@@ -63,7 +65,11 @@ class Profile:
             return False
         if self._words <= max(1, self._count / 20):
             return True
-        return not self._whole or (self._distinct > _FEW and self._words <= self._count / 8)
+        # More slips are believed among measurements, or where the format says that they are.
+        quoted = self._table.quoted(self._name)[self._rows]
+        typed = quoted.any() and quoted.sum() < self._count / 2
+        measured = not self._whole or self._distinct > min(_FEW, len(self._numbers) / 2)
+        return bool((typed or measured) and self._words <= max(2, self._count / 8))
 
     def keeps_na(self) -> bool:
         """Whether NA would be one more among two-letter codes."""
@@ -102,6 +108,10 @@ class Profile:
     def _names(self) -> Coded:
         return canonical(self._table.texts(self._name, self._rows), keeps_na=False)
 
+    @property
+    def _first_word(self) -> int:
+        return int(self._rows[self._is_word.argmax()])
+
     @cached_property
     def _distinct(self) -> int:
         return len(np.unique(self._numbers))
@@ -114,9 +124,14 @@ class Profile:
     def _numeric_oddity(self) -> str | None:
         numbers = self._numbers
         steps = np.diff(numbers)
-        if len(numbers) >= 5 and (steps >= 0).mean() > 0.9:
+        if len(numbers) >= 5:
             lowest, highest = numbers.min(), numbers.max()
-            if any(low <= lowest and highest < high for low, high in _EPOCHS):
+            signs = [
+                bool(_TIME_NAME.search(self._name)),
+                lowest < highest and (steps >= 0).mean() > 0.9,
+                any(low <= lowest and highest < high for low, high in _TIMES),
+            ]
+            if np.count_nonzero(signs) >= 2:
                 return "looks like a timestamp, but is used as a number; --ignore leaves it out"
         counts_up = len(numbers) >= 10 and (steps > 0).all()
         if _ID_NAME.search(self._name) or (counts_up and self._whole):
@@ -149,12 +164,15 @@ class Profile:
             if sum(name.count(" ") for name in names) > 2 * len(names):
                 return Verdict(None, "looks like free text; --text uses its words")
             return Verdict(None, "looks like an id; --nominal keeps it")
-        if self._distinct > _FEW and len(self._numbers) > self._words:
+        if len(self._numbers) <= self._words:
+            return Verdict(Kind.NOMINAL)
+        if self._distinct > _FEW:
             raise self._ambiguous("Name it with --numeric to have such rows rejected")
-        return Verdict(Kind.NOMINAL)
+        word = shown(self._table.text(self._name, self._first_word))
+        return Verdict(Kind.NOMINAL, f"has {word} among numbers, so is used as categories")
 
     def _ambiguous(self, cure: str) -> StreamfoldError:
-        table, row = self._table, int(self._rows[self._is_word.argmax()])
+        table, row = self._table, self._first_word
         place = f"record {row + 1}" if table.lines is None else f"line {table.lines[row]}"
         return StreamfoldError(
             f"The column {shown(self._name)} seems to hold numbers, but {self._words:,} of its "

@@ -1,5 +1,6 @@
 """Readers turn a text into tables."""
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Protocol
@@ -16,6 +17,7 @@ from streamfold.streams.table import TABLE_CELLS, TOO_LARGE, Fault, Kind, Table,
 from streamfold.streams.text import Text
 
 TABLE_ROWS = 1 << 15
+_TOTAL = re.compile(r"((grand )?totals?|sum):?", re.I)
 
 
 class Reader(Protocol):
@@ -87,6 +89,8 @@ class DelimitedReader:
             np.flatnonzero(sizes > limits.RECORD_BYTES).tolist(), TOO_LARGE
         )
         table.faults |= dict.fromkeys(self._headers(table), Fault("repeats the header"))
+        if size == len(text.lines) and _ends_with_totals(table):
+            table.faults[len(table) - 1] = Fault("a row of totals")
         table.find_undecodable()
         return table, size, lines
 
@@ -98,6 +102,15 @@ class DelimitedReader:
             if len(rows):
                 rows = rows[source[table.row_starts[rows] + offset] == byte]
         return list(map(int, rows))
+
+
+def _ends_with_totals(table: TextTable) -> bool:
+    """Whether the last row, and no other, starts with a word such as Total."""
+    first = table.names[0]
+    if len(table) < 3 or not _TOTAL.fullmatch(table.text(first, len(table) - 1)):
+        return False
+    codes = table.texts(first).codes
+    return codes[-1] not in codes[:-1]
 
 
 def _misfit(found: int, expected: int) -> Fault:

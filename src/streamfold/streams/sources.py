@@ -2,7 +2,10 @@
 
 import codecs
 import re
+from collections import deque
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -22,6 +25,9 @@ from streamfold.streams.text import Text
 
 GENERATED = "generate:"
 
+# A long input is read on another core while its earlier blocks are learnt.
+_READ_AHEAD_AFTER = 8
+_BLOCKS_AHEAD = 4
 _ARFF = re.compile(rb"(\s*%[^\n]*\n)*\s*@(relation|attribute)\b", re.I)
 _UNREADABLE = {
     (
@@ -52,6 +58,19 @@ class TableSource:
         self.schema = schema
 
     def blocks(self) -> Iterator[PackedBlock]:
+        blocks = self._packed()
+        yield from islice(blocks, _READ_AHEAD_AFTER)
+        if self.progress() is None:
+            # A thread that waits on a pipe could not be stopped.
+            yield from blocks
+            return
+        with ThreadPoolExecutor(1) as thread:
+            ahead = deque(thread.submit(next, blocks, None) for _ in range(_BLOCKS_AHEAD))
+            while (block := ahead.popleft().result()) is not None:
+                ahead.append(thread.submit(next, blocks, None))
+                yield block
+
+    def _packed(self) -> Iterator[PackedBlock]:
         for table in self._reader.tables(self.schema):
             block, faults = pack(table, self.schema)
             for row, fault in faults.items():

@@ -45,8 +45,7 @@ class Text:
             if self._file.peek(8).startswith(magic):
                 self._stream = self._opened.enter_context(unpack(self._file))
         self.seekable = bool(self._size) and self._stream is self._file
-        self._rest = self._read().removeprefix(codecs.BOM_UTF8)
-        self.start = self._rest[:_CHUNK]
+        self.start = self._unread = self._read().removeprefix(codecs.BOM_UTF8)
         # Old Macs, and some spreadsheets on new ones, end a line with a return alone.
         self._returns = self.start.count(b"\r") > 2 * self.start.count(b"\n")
 
@@ -59,18 +58,18 @@ class Text:
     def read_more(self) -> None:
         """Add at least one line, unless the text has ended."""
         while not self.ended:
-            more = self._read()
+            more, self._unread = self._unread or self._read(), b""
             self.ended = not more
-            text = self._rest + more
             if self._returns:
-                text = text.replace(b"\r", b"\n")
-            if self.ended and text and not text.endswith(b"\n"):
-                text += b"\n"
-            end = text.rfind(b"\n") + 1
-            self.lines, self._rest = self.lines + memoryview(text)[:end], text[end:]
-            if end:
+                more = more.replace(b"\r", b"\n")
+            if self.ended and self._rest:
+                more = b"\n"
+            if end := more.rfind(b"\n") + 1:
+                self.lines = b"".join([self.lines, self._rest, memoryview(more)[:end]])
+                self._rest = more[end:]
                 return
-            if len(text) > _LONGEST_LINE:
+            self._rest += more
+            if len(self._rest) > _LONGEST_LINE:
                 raise StreamfoldError(
                     f"Line {self.line + self.lines.count(10)} of {self.name} runs on for more than "
                     f"{_LONGEST_LINE:,} bytes; the limit for a row is {limits.RECORD_BYTES:,}."
@@ -78,7 +77,7 @@ class Text:
 
     def read_all(self) -> bytes:
         """Everything, untouched, for a format that is not text."""
-        return self._rest + b"".join(iter(self._read, b""))
+        return self._unread + b"".join(iter(self._read, b""))
 
     def decoded(self, size: int, lines: int | None = None) -> str:
         """The start of the buffer. A bad byte within so many lines means another encoding."""
