@@ -1,5 +1,6 @@
 import com.yahoo.labs.samoa.instances.*;
 import java.io.IOException;
+import java.lang.management.ManagementFactory;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
 import java.nio.channels.FileChannel;
@@ -35,9 +36,14 @@ public class TimeMoa {
         data = read(args[0], Arrays.stream(args[1].split(",")).mapToInt(Integer::parseInt).toArray());
         double warmUp = Double.parseDouble(args[4]), cap = Double.parseDouble(args[5]);
 
-        // Short passes, so that the compiler sees both a young model and the loop's end.
-        for (double spent = 0; spent < warmUp; ) {
-            spent += pass(data.numInstances(), warmUp / 4).seconds();
+        // Short passes, until the time is up and the compiler has all but finished.
+        var compiler = ManagementFactory.getCompilationMXBean();
+        for (double spent = 0, compiling = 0; spent < warmUp || compiling > 0.1; ) {
+            long before = compiler.getTotalCompilationTime();
+            double seconds = 0;
+            while (seconds < warmUp / 4) seconds += pass(data.numInstances(), warmUp / 4).seconds();
+            spent += seconds;
+            compiling = spent > 4 * warmUp ? 0 : (compiler.getTotalCompilationTime() - before) / 1e3 / seconds;
         }
         Pass best = pass(data.numInstances(), cap);
         for (double spent = best.seconds(); spent + best.seconds() < Math.min(cap, warmUp); ) {
@@ -45,6 +51,7 @@ public class TimeMoa {
             spent += again.seconds();
             best = again.seconds() < best.seconds() ? again : best;
         }
+        heapInUse(); // The first call allocates.
         long withModel = heapInUse();
         model = null;
         long bytes = withModel - heapInUse();

@@ -10,7 +10,7 @@ from streamfold.cluster.java import class_path
 
 _HERE = Path(__file__).parent
 # The serial collector keeps MOA to one core. Made to compact fully, it also weighs the model.
-_JAVA = ("java", "-XX:+UseSerialGC", "-XX:MarkSweepAlwaysCompactCount=1", "-Xms1g", "-Xmx8g")
+_JAVA = ("java", "-XX:+UseSerialGC", "-XX:MarkSweepAlwaysCompactCount=1", "-Xmn48m", "-Xmx8g")
 
 _SGD = "functions.{sgd} -r 0.02 -l 0.00001 -o "
 LEARNERS = {

@@ -4,12 +4,14 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 from msgspec import Meta
+from numpy.typing import NDArray
 
 from streamfold.compiled import inline, kernel
 from streamfold.elementary import log
+from streamfold.lanes import LANES, load_first, store_first
 from streamfold.learners.base import NO_DRIFTS, Learner, Seat
 from streamfold.learners.softmax import softmax
-from streamfold.learners.vocabulary import Tokens, Vocabulary
+from streamfold.learners.vocabulary import Tokens, Vocabulary, token_range
 from streamfold.schemas.arrays import Floats, Longs, State, grown
 from streamfold.schemas.blocks import Events
 from streamfold.schemas.reports import ModelSize
@@ -29,6 +31,13 @@ class _Counts(NamedTuple):
     totals: Floats  # [classes], of all terms
     terms: Floats  # [terms, classes]
     lifts: Floats  # [terms, classes]: log(1 + count / smoothing), so that predicting only adds
+
+
+class _Bag(NamedTuple):
+    """The terms of the sample in hand, and how often each occurs."""
+
+    terms: NDArray[np.uint32]
+    times: Floats
 
 
 class MultinomialBayes(Learner[MultinomialOptions]):
@@ -54,7 +63,9 @@ class MultinomialBayes(Learner[MultinomialOptions]):
         tokens = self._vocabulary.encode(events)
         shape = (self._first_token + self._vocabulary.capacity, votes.shape[1])
         self._counts = _Counts(*(grown(array, shape[-array.ndim :]) for array in self._counts))
-        _run(self._counts, self.options.smoothing, events, tokens, votes)
+        room = self._first_token + int(np.diff(tokens.starts).max(initial=0)) + 1
+        bag = _Bag(np.empty(room, np.uint32), np.empty(room))
+        _run(self._counts, self.options.smoothing, bag, events, tokens, votes)
         return NO_DRIFTS
 
     def state(self) -> State:
@@ -77,7 +88,7 @@ class MultinomialBayes(Learner[MultinomialOptions]):
 
 @inline
 def _lift(count: float, smoothing: float) -> float:
-    return float(log(1.0 + count / smoothing))
+    return float(log(1.0 + count * (1.0 / smoothing)))
 
 
 @kernel
@@ -87,50 +98,59 @@ def _fill_lifts(terms: Floats, smoothing: float, lifts: Floats) -> None:
 
 
 @inline
-def _weigh(counts: _Counts, term: int, times: float, scores: Floats) -> float:
-    for label in range(len(scores)):
-        scores[label] += times * counts.lifts[term, label]
-    return times
+def _fill_bag(numbers: Floats, tokens: Tokens, row: int, bag: _Bag) -> int:
+    """Returns its size. Zeros are passed over without a branch, which would be hard to predict."""
+    size, numeric = np.uint64(0), len(numbers)
+    for feature in range(numeric):
+        bag.terms[size] = feature
+        size += np.uint64(abs(numbers[feature]) > 0)
+    for item in range(size):
+        number = numbers[bag.terms[item]]
+        bag.terms[item] += numeric * (number < 0)
+        bag.times[item] = abs(number)
+    for token in token_range(tokens, row):
+        bag.terms[size], bag.times[size] = 2 * numeric + tokens.slots[token], 1.0
+        size += np.uint64(1)
+    return int(np.int64(size))
 
 
 @inline
-def _count(counts: _Counts, term: int, label: int, times: float, smoothing: float) -> None:
-    counts.terms[term, label] += times
-    counts.totals[label] += times
-    counts.lifts[term, label] = _lift(counts.terms[term, label], smoothing)
+def _weigh(
+    counts: _Counts, smoothing: float, bag: _Bag, size: int, numeric: int, known: int, vote: Floats
+) -> None:
+    """Bayes' rule, a few classes at a time. `known` tokens have been trained on."""
+    for start in range(0, len(vote), LANES):
+        rest = len(vote) - start
+        totals = load_first(counts.totals, start, rest)
+        spread = log(totals / smoothing + max(numeric + known, 1))
+        scores = log(load_first(counts.samples, start, rest))
+        for item in range(size):
+            if bag.terms[item] < 2 * numeric + known:
+                lifts = load_first(counts.lifts[bag.terms[item]], start, rest)
+                scores += (lifts - spread) * bag.times[item]
+        store_first(vote, start, rest, scores)
+    softmax(vote, counts.samples, vote)
 
 
 @kernel
-def _run(counts: _Counts, smoothing: float, events: Events, tokens: Tokens, votes: Floats) -> None:
-    numeric = events.rows.numbers.shape[1]
-    answered = 0
+def _run(
+    counts: _Counts, smoothing: float, bag: _Bag, events: Events, tokens: Tokens, votes: Floats
+) -> None:
+    numeric, answered = events.rows.numbers.shape[1], 0
     for row in range(len(events.sample)):
-        numbers = events.rows.numbers[row]
-        slots = tokens.slots[tokens.starts[row] : tokens.starts[row + 1]]
-        if events.predict[row]:
-            scores = votes[answered]
-            answered += 1
-            length = 0.0
-            for feature in range(numeric):
-                if abs(numbers[feature]) > 0:
-                    term = feature + numeric * (numbers[feature] < 0)
-                    length += _weigh(counts, term, abs(numbers[feature]), scores)
-            for slot in slots:
-                if slot < tokens.known[row]:
-                    length += _weigh(counts, 2 * numeric + slot, 1.0, scores)
-            terms = numeric + tokens.known[row]
-            for label in range(len(scores)):
-                if counts.samples[label] > 0:
-                    spread = log(max(terms, 1) + counts.totals[label] / smoothing)
-                    scores[label] += log(counts.samples[label]) - length * spread
-            softmax(scores, counts.samples)
         weight = events.weight[row]
+        if not (events.predict[row] or weight > 0):
+            continue
+        size = _fill_bag(events.rows.numbers[row], tokens, row, bag)
+        if events.predict[row]:
+            _weigh(counts, smoothing, bag, size, numeric, tokens.known[row], votes[answered])
+            answered += 1
         if weight > 0:
-            label = events.label[row]
-            counts.samples[label] += weight
-            for feature in range(numeric):
-                if abs(numbers[feature]) > 0:
-                    term = feature + numeric * (numbers[feature] < 0)
-                    _count(counts, term, label, weight * abs(numbers[feature]), smoothing)
-            for slot in slots:
-                _count(counts, 2 * numeric + slot, label, weight, smoothing)
+            truth, total = np.uint32(events.label[row]), 0.0
+            for item in range(size):
+                term, amount = bag.terms[item], weight * bag.times[item]
+                counts.terms[term, truth] += amount
+                counts.lifts[term, truth] = _lift(counts.terms[term, truth], smoothing)
+                total += amount
+            counts.samples[truth] += weight
+            counts.totals[truth] += total

@@ -6,6 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from streamfold.compiled import inline
+from streamfold.lanes import LANES, load, load_first, maximum, minimum, store, where
+from streamfold.learners.vectors import padded
 from streamfold.schemas.arrays import Floats, Longs
 
 # Square roots are slow, so after this many samples the scale is renewed only this often.
@@ -15,7 +17,7 @@ _REACH = 6.0
 
 
 class Scaler(NamedTuple):
-    """All but `samples` have an entry per numeric feature. Missing values are left out."""
+    """All but `samples` have an entry per numeric feature, padded. Missing values are left out."""
 
     samples: Longs  # [1]
     present: Floats
@@ -26,21 +28,22 @@ class Scaler(NamedTuple):
 
 
 def new_scaler(features: int) -> Scaler:
-    return Scaler(np.zeros(1, np.int64), *(np.zeros(features) for _ in range(5)))
+    return Scaler(np.zeros(1, np.int64), *(np.zeros(padded(features)) for _ in range(5)))
 
 
 @inline
 def observe(scaler: Scaler, numbers: Floats) -> bool:
     """Count a training sample, and say whether the centre and scale were renewed."""
-    for feature in range(len(numbers)):
-        value = numbers[feature]
-        if not math.isnan(value):
-            if scaler.present[feature] == 0:
-                scaler.centre[feature] = value
-            deviation = value - scaler.centre[feature]
-            scaler.present[feature] += 1
-            scaler.deviations[feature] += deviation
-            scaler.squares[feature] += deviation * deviation
+    for start in range(0, len(numbers), LANES):
+        values = load_first(numbers, start, len(numbers) - start)
+        is_present, present = values == values, load(scaler.present, start)
+        # Deviations from the first value stay small, even if the values are timestamps.
+        centre = where(present > 0, load(scaler.centre, start), where(is_present, values, 0.0))
+        deviations = where(is_present, values - centre, 0.0)
+        store(scaler.centre, start, centre)
+        store(scaler.present, start, where(is_present, present + 1.0, present))
+        store(scaler.deviations, start, load(scaler.deviations, start) + deviations)
+        store(scaler.squares, start, load(scaler.squares, start) + deviations * deviations)
     scaler.samples[0] += 1
     if scaler.samples[0] > _RENEWAL and scaler.samples[0] % _RENEWAL:
         return False
@@ -58,6 +61,9 @@ def observe(scaler: Scaler, numbers: Floats) -> bool:
 @inline
 def standardise(scaler: Scaler, numbers: Floats, scaled: Floats) -> None:
     """Write each number in standard deviations from its mean. A missing one becomes the mean."""
-    for feature in range(len(numbers)):
-        value = (numbers[feature] - scaler.centre[feature]) * scaler.scale[feature]
-        scaled[feature] = 0.0 if math.isnan(value) else min(max(value, -_REACH), _REACH)
+    for start in range(0, len(numbers), LANES):
+        values = load_first(numbers, start, len(numbers) - start)
+        values = (values - load(scaler.centre, start)) * load(scaler.scale, start)
+        store(
+            scaled, start, where(values == values, minimum(maximum(values, -_REACH), _REACH), 0.0)
+        )

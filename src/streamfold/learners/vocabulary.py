@@ -8,6 +8,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from streamfold.compiled import inline, kernel
 from streamfold.schemas.arrays import Floats, Ints, Longs, grown
@@ -23,10 +24,16 @@ class Tokens(NamedTuple):
     """Row i's tokens are slots[starts[i]:starts[i + 1]], without those never trained on."""
 
     starts: Longs  # [n + 1]
-    slots: Ints
+    slots: NDArray[np.uint32]
     values: Floats  # one per slot
     # [n + 1]. A slot from known[i] up is first trained on by row i, so it is new when predicting.
     known: Longs
+
+
+@inline
+def token_range(tokens: Tokens, row: int) -> range:
+    """Unsigned indexes spare the test for a negative one."""
+    return range(np.uint64(tokens.starts[row]), np.uint64(tokens.starts[row + 1]))
 
 
 class _Index(NamedTuple):
@@ -61,7 +68,7 @@ class Vocabulary:
         most = events.rows.categories.size + len(events.rows.words.buckets)
         found = Tokens(
             np.zeros(rows + 1, np.int64),
-            np.empty(most, np.int32),
+            np.empty(most, np.uint32),
             np.empty(most),
             np.full(rows + 1, self.count),
         )

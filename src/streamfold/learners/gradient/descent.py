@@ -9,7 +9,7 @@ from streamfold.compiled import inline
 from streamfold.learners.base import Learner, Seat
 from streamfold.learners.scaler import Scaler, new_scaler, observe
 from streamfold.learners.vectors import dot, padded
-from streamfold.learners.vocabulary import Tokens, Vocabulary
+from streamfold.learners.vocabulary import Tokens, Vocabulary, token_range
 from streamfold.schemas.arrays import Floats, State, grown
 from streamfold.schemas.blocks import Events
 from streamfold.schemas.reports import ModelSize
@@ -24,7 +24,7 @@ class Intake(NamedTuple):
 
     scaler: Scaler
     class_weights: Floats  # [classes], trained so far
-    scaled: Floats  # [padded]: the standardised numbers, a 1 for the bias, then zeros
+    scaled: Floats  # [padded]: the standardised numbers
 
 
 class GradientLearner(Learner[Settings]):
@@ -33,8 +33,7 @@ class GradientLearner(Learner[Settings]):
     def __init__(self, options: Settings, seat: Seat) -> None:
         super().__init__(options, seat)
         self.vocabulary = Vocabulary()
-        scaled = np.zeros(padded(seat.shape.numeric + 1))
-        scaled[seat.shape.numeric] = 1.0
+        scaled = np.zeros(padded(seat.shape.numeric))
         self.intake = Intake(new_scaler(seat.shape.numeric), np.zeros(0), scaled)
         # By name. Those under "tokens" have a row per slot of the vocabulary.
         self.weights: dict[str, Floats] = {}
@@ -65,7 +64,7 @@ class GradientLearner(Learner[Settings]):
 @inline
 def take_in(intake: Intake, events: Events, row: int) -> bool:
     """Count a training sample, and say whether a forward pass made before this is now stale."""
-    label = events.label[row]
+    label = np.uint32(events.label[row])
     new_class = bool(intake.class_weights[label] == 0)
     intake.class_weights[label] += events.weight[row]
     return observe(intake.scaler, events.rows.numbers[row]) or new_class
@@ -82,9 +81,10 @@ def relative_weight(intake: Intake, weight: float) -> float:
 
 @inline
 def squared_length(intake: Intake, tokens: Tokens, row: int) -> float:
-    total = dot(intake.scaled, intake.scaled)
-    for value in tokens.values[tokens.starts[row] : tokens.starts[row + 1]]:
-        total += value * value
+    """Of the sample's vector, with a 1 for the bias."""
+    total = 1.0 + dot(intake.scaled, intake.scaled)
+    for token in token_range(tokens, row):
+        total += tokens.values[token] * tokens.values[token]
     return total
 
 

@@ -19,7 +19,7 @@ from streamfold.learners.gradient.descent import (
 from streamfold.learners.scaler import standardise
 from streamfold.learners.softmax import softmax
 from streamfold.learners.vectors import add_scaled, dot
-from streamfold.learners.vocabulary import Tokens
+from streamfold.learners.vocabulary import Tokens, token_range
 from streamfold.schemas.arrays import Floats, Longs, grown
 from streamfold.schemas.blocks import Events
 from streamfold.schemas.spec import Options
@@ -34,6 +34,7 @@ class LinearOptions(Options, frozen=True):
 
 class _Weights(NamedTuple):
     dense: Floats  # [classes, padded]
+    bias: Floats  # [classes]
     tokens: Floats  # [slots, classes]
     # [1]. Multiplies every weight, so that the penalty shrinks them all in one operation.
     factor: Floats
@@ -57,7 +58,7 @@ class _Linear(GradientLearner[LinearOptions]):
     def __init__(self, options: LinearOptions, seat: Seat) -> None:
         super().__init__(options, seat)
         dense = np.zeros((0, len(self.intake.scaled)))
-        self.weights = _Weights(dense, np.zeros((0, 0)), np.ones(1))._asdict()
+        self.weights = _Weights(dense, np.zeros(0), np.zeros((0, 0)), np.ones(1))._asdict()
 
     @classmethod
     def reads_text(cls, options: LinearOptions) -> bool:
@@ -67,6 +68,7 @@ class _Linear(GradientLearner[LinearOptions]):
         classes = votes.shape[1]
         tokens = self.prepare(events, classes)
         self.weights["dense"] = grown(self.weights["dense"], (classes, 0))
+        self.weights["bias"] = grown(self.weights["bias"], (classes,))
         self.weights["tokens"] = grown(self.weights["tokens"], (self.vocabulary.capacity, classes))
         training = _Training(self.options.rate, self.options.l2, self.hinge)
         outputs = _Outputs(np.zeros(classes), np.zeros(classes))
@@ -96,11 +98,11 @@ def _forward(
 ) -> None:
     standardise(intake.scaler, events.rows.numbers[row], intake.scaled)
     for label in range(len(outputs.scores)):
-        score = dot(weights.dense[label], intake.scaled)
-        for token in range(tokens.starts[row], tokens.starts[row + 1]):
+        score = weights.bias[label] + dot(weights.dense[label], intake.scaled)
+        for token in token_range(tokens, row):
             score += tokens.values[token] * weights.tokens[tokens.slots[token], label]
-        outputs.scores[label] = outputs.probabilities[label] = score * weights.factor[0]
-    softmax(outputs.probabilities, intake.class_weights)
+        outputs.scores[label] = score * weights.factor[0]
+    softmax(outputs.scores, intake.class_weights, outputs.probabilities)
 
 
 @inline
@@ -109,7 +111,8 @@ def _move(
 ) -> None:
     """Add a multiple of the sample to one class's weights."""
     add_scaled(weights.dense[label], intake.scaled, step)
-    for token in range(tokens.starts[row], tokens.starts[row + 1]):
+    weights.bias[label] += step
+    for token in token_range(tokens, row):
         weights.tokens[tokens.slots[token], label] += step * tokens.values[token]
 
 
@@ -128,6 +131,8 @@ def _strongest_rival(scores: Floats, class_weights: Floats, label: int) -> int:
 def _shrink(weights: _Weights, by: float) -> None:
     weights.factor[0] /= 1.0 + by
     if weights.factor[0] < _SMALLEST_FACTOR:
+        for label in range(len(weights.bias)):
+            weights.bias[label] *= weights.factor[0]
         for table in (weights.dense, weights.tokens):
             for row in range(table.shape[0]):
                 for column in range(table.shape[1]):

@@ -33,14 +33,15 @@ _DENSE_DRAWS, _TOKEN_DRAWS = range(2)
 
 class PerceptronOptions(Options, frozen=True):
     hidden: Annotated[int, Meta(ge=1, le=4096, description="Units in the hidden layer.")] = 32
-    rate: Rate = 0.02
+    rate: Rate = 0.05
     seed: Annotated[int, Meta(description="Mixed with the job's seed.")] = 0
 
 
 class _Weights(NamedTuple):
     """The padding units start at zero and stay there."""
 
-    dense: Floats  # [numeric + 1, padded hidden]; the last row is the bias
+    dense: Floats  # [numeric, padded hidden]
+    bias: Floats  # [padded hidden]
     tokens: Floats  # [slots, padded hidden]
     output: Floats  # [classes, padded hidden]
     output_bias: Floats  # [classes]
@@ -60,10 +61,10 @@ class Perceptron(GradientLearner[PerceptronOptions]):
     def __init__(self, options: PerceptronOptions, seat: Seat) -> None:
         super().__init__(options, seat)
         self._width = padded(options.hidden)
-        dense = np.zeros((seat.shape.numeric + 1, self._width))
-        self._randomise(dense[:-1], 0, _DENSE_DRAWS)
+        dense = np.zeros((seat.shape.numeric, self._width))
+        self._randomise(dense, 0, _DENSE_DRAWS)
         empty = np.zeros((0, self._width))
-        self.weights = _Weights(dense, empty, empty, np.zeros(0))._asdict()
+        self.weights = _Weights(dense, np.zeros(self._width), empty, empty, np.zeros(0))._asdict()
 
     def process(self, events: Events, votes: Floats) -> Longs:
         classes = votes.shape[1]
@@ -99,7 +100,7 @@ def _forward(
     hidden, scores = signals.hidden, signals.probabilities
     standardise(intake.scaler, events.rows.numbers[row], intake.scaled)
     for unit in range(len(hidden)):
-        hidden[unit] = 0.0
+        hidden[unit] = weights.bias[unit]
     for feature in range(len(weights.dense)):
         add_scaled(hidden, weights.dense[feature], intake.scaled[feature])
     for slot in tokens.slots[tokens.starts[row] : tokens.starts[row + 1]]:
@@ -109,7 +110,7 @@ def _forward(
         hidden[unit] = max(hidden[unit], _LEAK * hidden[unit])
     for label in range(len(scores)):
         scores[label] = weights.output_bias[label] + dot(weights.output[label], hidden)
-    softmax(scores, intake.class_weights)
+    softmax(scores, intake.class_weights, signals.probabilities)
 
 
 @inline
@@ -152,6 +153,7 @@ def _run(
             _propagate(weights, signals, events.label[row], step)
             blame = signals.blame
             step = damped(step, squared_length(intake, tokens, row) * dot(blame, blame))
+            add_scaled(weights.bias, blame, step)
             for feature in range(len(weights.dense)):
                 add_scaled(weights.dense[feature], blame, step * intake.scaled[feature])
             for slot in tokens.slots[tokens.starts[row] : tokens.starts[row + 1]]:

@@ -79,15 +79,14 @@ def _opinion(
 
 @inline
 def _vote(opinion: _Opinion, scratch: Scratch, vote: Floats) -> None:
-    total = 0.0
-    for label in range(len(vote)):
-        total += scratch.class_weights[label]
-        vote[label] = scratch.scores[label]
     if opinion.trusts_bayes:
-        softmax(vote, scratch.class_weights)
-    else:
-        for label in range(len(vote)):
-            vote[label] = scratch.class_weights[label] / max(total, WEIGHT_GRID)
+        softmax(scratch.scores, scratch.class_weights, vote)
+        return
+    total = 0.0
+    for weight in scratch.class_weights:
+        total += weight
+    for label in range(len(vote)):
+        vote[label] = scratch.class_weights[label] / max(total, WEIGHT_GRID)
 
 
 @inline

@@ -1,0 +1,102 @@
+"""The comparisons outside the grid. Each gives rows of what, target and result."""
+
+import math
+import subprocess
+import sys
+import time
+
+from benchmarks import cvfdt
+from benchmarks.datasets import Dataset, moa_stream, source_of
+from benchmarks.grid import times
+from benchmarks.measures import best_run
+from benchmarks.peers import moa
+from streamfold import Classifier
+
+TREE = "hoeffding-tree"
+
+
+def folds(given, time_river):
+    for stream in ("electricity", "rbf_200k"):
+        data = Dataset(source_of(stream, given.data))
+        peer = moa.measure(TREE, data, math.inf, given.warm_up, mode="folds")
+        ours = best_run(TREE, data, patience=1, validation="cross:k=10,test=all", parallelism=2)
+        found = (
+            f"{times(ours.rate / peer.rate)} (accuracy {ours.accuracy:.1%} / {peer.accuracy:.1%})"
+        )
+        yield (
+            f"10 folds of the tree on two cores against EvaluatePrequentialCV, {stream}",
+            "10×",
+            found,
+        )
+
+
+def cores(given, time_river):
+    data = Dataset(source_of("rbf_200k", given.data))
+    for spec, validation in (("arf", "prequential"), (TREE, "cross:k=10")):
+        one, two = (
+            best_run(spec, data, patience=2, validation=validation, parallelism=lanes)
+            for lanes in (1, 2)
+        )
+        yield (
+            f"Two cores against one, `{spec}`, `{validation}`",
+            "1.7×",
+            f"{two.rate / one.rate:.2f}×",
+        )
+
+
+def process(given, time_river):
+    rows = given.file_rows
+    path = moa_stream(f"rbf_{rows}", "generators.RandomRBFGenerator -a 10", rows)
+    command = [sys.executable, "-m", "streamfold", "run", path, "--json"]
+    # The first run compiles, and brings the file into the page cache for both systems.
+    ours = min(_seconds(subprocess.run, command, check=True, capture_output=True) for _ in range(2))
+    evaluator = "-e BasicClassificationPerformanceEvaluator -f 1000000"
+    peer = _seconds(
+        moa.task,
+        f"EvaluatePrequential -l trees.HoeffdingTree -s (ArffFileStream -f ({path})) {evaluator}",
+    )
+    found = f"{times(peer / ours)} ({ours:.1f} s / {peer:.1f} s)"
+    yield f"The whole process, a tree on an ARFF file of {rows:,} rows, against MOA", "5×", found
+
+
+def learn_one(given, time_river):
+    data = Dataset(source_of("agrawal_drift_200k", given.data))
+    frame = data.frame.head(50_000).cast(dict.fromkeys(data.kinds["nominal"], str))
+    samples = [(row, row.pop(data.names[-1])) for row in frame.to_dicts()]
+    for spec in (TREE, "naive-bayes", "arf", "logistic"):
+        peer = time_river(spec, data, given.cap)
+        rows = min(peer.rows, len(samples))
+        seconds = min(_seconds(_one_by_one, Classifier(spec), samples[:rows]) for _ in range(2))
+        found = f"{times(rows / seconds / peer.rate)} ({1e6 * seconds / rows:.0f} µs a sample)"
+        yield f"`predict_one` and `learn_one` against River, `{spec}`, Agrawal", "1×", found
+
+
+def window(given, time_river):
+    data = Dataset(cvfdt.SOURCE)
+    ours, plain = (best_run(spec, data, patience=2) for spec in ("cvfdt", TREE))
+    yield (
+        "`cvfdt` over `hoeffding-tree`, rotating hyperplane",
+        "0.25",
+        f"{ours.rate / plain.rate:.2f}",
+    )
+
+
+def _one_by_one(model, samples):
+    for features, label in samples:
+        model.predict_one(features)
+        model.learn_one(features, label)
+
+
+def _seconds(function, *arguments, **keys):
+    start = time.perf_counter()
+    function(*arguments, **keys)
+    return time.perf_counter() - start
+
+
+EXTRAS = {
+    "folds": folds,
+    "cores": cores,
+    "process": process,
+    "learn-one": learn_one,
+    "cvfdt": window,
+}

@@ -1,0 +1,111 @@
+"""Every learner that a peer has, on every stream, beside both peers."""
+
+import math
+from statistics import geometric_mean
+from typing import NamedTuple
+
+from benchmarks.measures import Measure, best_run
+from benchmarks.peers import moa, river
+from benchmarks.tables import table
+
+ENSEMBLES = ("bagging", "adwin-bagging", "leveraging-bagging", "boosting", "arf", "srp", "aue")
+# Streams that try one model only. A cap would make `long` the same as any other stream.
+ONLY_MODEL = {"long": "hoeffding-tree", "spam_top500": "multinomial-nb"}
+# It takes counts, and the other streams hold none.
+ONLY_STREAM = {"multinomial-nb": "spam_top500"}
+
+
+class Match(NamedTuple):
+    """A peer and Streamfold on the same rows."""
+
+    peer: Measure
+    ours: Measure
+
+    @property
+    def ratio(self):
+        return self.ours.rate / self.peer.rate
+
+
+class Cell(NamedTuple):
+    model: str
+    stream: str
+    matches: dict[str, Match]
+
+    @property
+    def ratio(self):
+        return min(match.ratio for match in self.matches.values())
+
+
+def is_tried(model, stream):
+    return ONLY_MODEL.get(stream, model) == model and ONLY_STREAM.get(model, stream) == stream
+
+
+def measure_cell(model, stream, data, time_river, cap, warm_up):
+    cap = math.inf if stream == "long" else cap
+    peers = {"MOA": moa.measure(model, data, cap, warm_up)}
+    if model not in river.LACKS:
+        peers["River"] = time_river(model, data, cap)
+    ours = {rows: best_run(model, data, rows) for rows in {peer.rows for peer in peers.values()}}
+    return Cell(model, stream, {name: Match(peer, ours[peer.rows]) for name, peer in peers.items()})
+
+
+def times(ratio):
+    return f"{ratio:,.0f}×" if ratio >= 20 else f"{ratio:.1f}×"
+
+
+def ratio_table(cells):
+    streams = list(dict.fromkeys(cell.stream for cell in cells))
+    rows = []
+    for model in (model for model in moa.LEARNERS if any(cell.model == model for cell in cells)):
+        ratios = {cell.stream: cell.ratio for cell in cells if cell.model == model}
+        shown = (times(ratios[stream]) if stream in ratios else "" for stream in streams)
+        rows.append([f"`{model}`", f"**{times(geometric_mean(ratios.values()))}**", *shown])
+    return table(["Model", "Geometric mean", *streams], rows)
+
+
+DETAIL_HEADER = [
+    "Model",
+    "Stream",
+    *(
+        f"{peer} {what}"
+        for peer in ("MOA:", "River:")
+        for what in ("rows", "thousands a second", "accuracy")
+    ),
+    "MOA: KiB",
+]
+
+
+def detail_row(cell):
+    """Each figure is Streamfold's, then the peer's."""
+    row = [f"`{cell.model}`", cell.stream]
+    for name in ("MOA", "River"):
+        if name not in cell.matches:
+            row += [""] * 3
+            continue
+        peer, ours = cell.matches[name]
+        rates = f"{ours.rate / 1000:,.0f} / {peer.rate / 1000:,.1f}"
+        row += [f"{peer.rows:,}", rates, f"{ours.accuracy:.1%} / {peer.accuracy:.1%}"]
+    peer, ours = cell.matches["MOA"]
+    return [*row, f"{ours.bytes / 1024:,.0f} / {peer.bytes / 1024:,.0f}"]
+
+
+def summary(cells):
+    """Rows of what, target and result."""
+    trees = [cell for cell in cells if cell.model == "hoeffding-tree"]
+    ensembles = [cell for cell in cells if cell.model in ENSEMBLES]
+    for what, target, chosen in (("Hoeffding tree", "5×", trees), ("Ensembles", "10×", ensembles)):
+        if chosen:
+            mean = geometric_mean(cell.ratio for cell in chosen)
+            yield f"{what} against the faster peer, geometric mean", target, times(mean)
+    if trees:
+        matches = [cell.matches["MOA"] for cell in trees]
+        mean = geometric_mean(match.ratio for match in matches)
+        yield "Hoeffding tree against MOA, geometric mean", "4×", times(mean)
+        shares = [ours.bytes / peer.bytes for peer, ours in matches]
+        found = f"{geometric_mean(shares):.2f} (largest {max(shares):.2f})"
+        yield "Hoeffding tree's memory over MOA's, geometric mean", "0.5 at most", found
+    worst, under = min(cells, key=lambda cell: cell.ratio), sum(cell.ratio < 2 for cell in cells)
+    found = (
+        f"{times(worst.ratio)} (`{worst.model}`, {worst.stream}); {under} of {len(cells)} under 2×"
+    )
+    yield "The worst cell", "2×", found
