@@ -19,7 +19,7 @@ from tests.learners.harness import Driver, accuracy, run, stream
 OPTIONS = {
     "cvfdt": "window=2000,check=250,test=100,grace=50",
     "knn": "window=300",
-    "river": "class=river.tree.HoeffdingTreeClassifier,grace_period=50",
+    "river": "class=river.tree.HoeffdingTreeClassifier,leaf_prediction=mc",
 }
 NAMES = [name for name in LEARNERS if not learner_type(name).batch]
 BASELINES = {"random", "majority", "no-change"}
@@ -43,8 +43,9 @@ def has_option(name, option):
 
 
 every_model = models(NAMES)
-feature_readers = models(set(NAMES) - BASELINES)
-number_readers = models(set(NAMES) - BASELINES - COUNTERS)
+# How well a user's own model learns is not ours to test.
+feature_readers = models(set(NAMES) - BASELINES - {"river"})
+number_readers = models(set(NAMES) - BASELINES - COUNTERS - {"river"})
 
 
 def rough_stream(spec, rows=3000, seed=0):
@@ -173,7 +174,8 @@ def go_on_from(folder):
         np.save(folder / f"votes-{name}.npy", driver.run(rows[1400:]))
 
 
-@models({name for name in NAMES if has_option(name, "seed")} - {"hat", "river"})
+# AUE and River only hand their seed on, to models that here draw nothing.
+@models({name for name in NAMES if has_option(name, "seed")} - {"aue", "river"})
 def test_members_folds_and_seeds_all_differ(spec):
     rows = rough_stream(spec, 1500)
     folds = [Driver(spec, rows, fold=fold).member_votes(rows) for fold in range(10)]
@@ -215,8 +217,7 @@ def test_ten_samples_are_enough_to_tell_two_points_apart(spec):
     votes = run(spec, stream([0] * 5 + [1] * 5 + [0], [1.0] * 5 + [2.0] * 5 + [1.1]))
     assert not votes[0].any()
     assert_valid(votes[-1])
-    if not spec.startswith("river"):
-        assert votes[-1, 0] > votes[-1, 1]
+    assert votes[-1, 0] > votes[-1, 1]
 
 
 @number_readers
@@ -266,8 +267,7 @@ def test_constant_and_mostly_zero_features_do_no_harm(spec):
     rows = stream(label, np.c_[indicators, np.full(3000, 7.0), constant_in_one_class, signal])
     votes = run(spec, rows)
     assert_valid(votes[20:])
-    if not spec.startswith("river"):
-        assert accuracy(votes[-1000:], label[-1000:]) > 0.8
+    assert accuracy(votes[-1000:], label[-1000:]) > 0.8
 
 
 @models(set(NAMES) - {"river"})

@@ -45,7 +45,7 @@ class ConceptAdaptingOptions(Options, frozen=True):
         Meta(description="Adaptive leaves use Naive Bayes where it has done better."),
     ] = "adaptive"
     memory: Annotated[
-        float, Meta(gt=0, le=10**5, description="Megabytes for counts; the window comes on top.")
+        float, Meta(gt=0, le=10**5, description="MiB for counts; the window comes on top.")
     ] = 32.0
 
 
