@@ -45,9 +45,12 @@ def below(count: int, key: int, sample: int, purpose: int) -> int:
 def poisson(mean: float, key: int, sample: int, purpose: int) -> int:
     """A Poisson count, by inverting the distribution function. For means up to 700."""
     rest = uniform(key, sample, purpose)
-    count, mass = 0, math.exp(-mean)
-    while rest >= mass > 0.0:
-        rest -= mass
-        count += 1
-        mass *= mean / count
+    count, steps, mass = 0, 0, math.exp(-mean)
+    while rest >= 0.0 and mass > 0.0:
+        # Four steps to a test: a branch on each would be guessed wrong on most draws.
+        for _ in range(4):
+            rest -= mass
+            count += rest >= 0.0
+            steps += 1
+            mass *= mean / steps
     return count

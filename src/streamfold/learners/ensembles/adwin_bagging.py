@@ -1,13 +1,13 @@
-"""Bagging that starts its worst member afresh whenever any member's errors rise."""
+"""Bagging that starts a member afresh when errors rise: the worst of those whose errors have."""
 
 import numpy as np
 
-from streamfold.compiled import inline, kernel
+from streamfold.compiled import kernel
 from streamfold.draws import derive_key
 from streamfold.learners.adwin import ADWIN, empty_window, error_rate, error_rose
 from streamfold.learners.base import Seat
 from streamfold.learners.ensembles.lockstep import NOBODY, Lockstep, Place, Verdict
-from streamfold.learners.ensembles.members import SeededOptions, Rate, winner
+from streamfold.learners.ensembles.members import Rate, SeededOptions, winner
 from streamfold.learners.ensembles.weights import resampled
 from streamfold.learners.trees.options import Drift
 from streamfold.learners.trees.pool import Records
@@ -22,7 +22,7 @@ def _judge(
     start, asked, voted = place
     members, _, classes = ballots.shape
     for row in range(start, len(events.weight)):
-        trains, rose = events.weight[row] > 0, False
+        trains, worst, worst_rate = events.weight[row] > 0, NOBODY, 0.0
         if events.predict[row]:
             for label in range(classes):
                 total = 0.0
@@ -33,22 +33,14 @@ def _judge(
         if trains:
             for member in range(members):
                 wrong = winner(ballots[member, asked]) != events.label[row]
-                rose |= error_rose(windows[member], wrong, drift)
+                window = windows[member]
+                if error_rose(window, wrong, drift) and error_rate(window) > worst_rate:
+                    worst, worst_rate = member, error_rate(window)
         asked += events.predict[row] | trains
-        if rose:
-            worst = _worst(windows)
+        if worst != NOBODY:
             empty_window(windows[worst])
             return Verdict(Place(row + 1, asked, voted), worst, worst)
     return Verdict(Place(len(events.weight), asked, voted), NOBODY, NOBODY)
-
-
-@inline
-def _worst(windows: Records) -> int:
-    worst = 0
-    for member in range(len(windows)):
-        if error_rate(windows[member]) > error_rate(windows[worst]):
-            worst = member
-    return worst
 
 
 class AdwinBaggingOptions(SeededOptions, frozen=True, kw_only=True):
@@ -76,7 +68,7 @@ class AdwinBagging(Lockstep[AdwinBaggingOptions]):
         self._windows = np.zeros(options.members, ADWIN)
 
     def weights_for(self, member: int, events: Events) -> Floats:
-        return resampled(self.options.rate, self._keys[member], events.sample, events.weight)
+        return resampled(self.options.rate, self._keys[member], events)
 
     def judge(self, events: Events, ballots: Floats, votes: Floats, place: Place) -> Verdict:
         return _judge(self._windows, self.options.drift, events, ballots, votes, place)

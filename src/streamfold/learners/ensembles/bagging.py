@@ -27,7 +27,7 @@ class Bagging(Ensemble[SeededOptions]):
         return options.members
 
     def process(self, events: Events, votes: Floats) -> Longs:
-        weight = resampled(1.0, self.seat.key, events.sample, events.weight)
+        weight = resampled(1.0, self.seat.key, events)
         drifts = self.model.process(events._replace(weight=weight), votes)
         return blamed_on(self.seat.member, drifts) if len(drifts) else drifts
 

@@ -7,7 +7,7 @@ turn, with no need to go through all the members for every sample.
 import numpy as np
 
 from streamfold.compiled import kernel
-from streamfold.draws import derive_key, poisson
+from streamfold.draws import derive_key
 from streamfold.elementary import log
 from streamfold.learners.base import NO_DRIFTS, Seat
 from streamfold.learners.ensembles.members import (
@@ -17,16 +17,12 @@ from streamfold.learners.ensembles.members import (
     total_size,
     winner,
 )
-from streamfold.learners.trees.pool import Record
+from streamfold.learners.ensembles.weights import bootstrap_count
 from streamfold.schemas.arrays import Floats, Longs, State
 from streamfold.schemas.blocks import Events
 from streamfold.schemas.reports import ModelSize
 
-# The weight, as boosted, of the samples that a member got right and wrong.
-_TALLY = np.dtype([("right", "f8"), ("wrong", "f8")])
-_BOOST = 101
-# From this mean on, a Poisson count is so close to the mean that none is drawn.
-_LARGE_RATE = 100.0
+_WRONG, _RIGHT = range(2)
 # Keeps a member that is no better than chance from having no say, should all be so.
 _LEAST_SAY = 1e-9
 
@@ -34,29 +30,24 @@ _LEAST_SAY = 1e-9
 @kernel
 def _draw_weights(events: Events, key: int, rates: Floats, weights: Floats) -> None:
     for row in range(len(weights)):
-        count = rates[row]
-        if events.weight[row] > 0 and count < _LARGE_RATE:
-            count = poisson(count, key, events.sample[row], _BOOST)
-        weights[row] = events.weight[row] * count
+        weights[row] = events.weight[row] * bootstrap_count(rates[row], key, events.sample[row])
 
 
 @kernel
-def _judge(tally: Record, events: Events, ballots: Floats, rates: Floats, votes: Floats) -> None:
+def _judge(tally: Floats, events: Events, ballots: Floats, rates: Floats, votes: Floats) -> None:
     """Add a member's ballots to the votes, and shift the next member's weights to its errors."""
     asked = voted = 0
     for row in range(len(rates)):
         weight = events.weight[row]
         if events.predict[row]:
-            say = max(log((tally.right + 1.0) / (tally.wrong + 1.0)), _LEAST_SAY)
+            say = max(log((tally[_RIGHT] + 1.0) / (tally[_WRONG] + 1.0)), _LEAST_SAY)
             for label in range(votes.shape[1]):
                 votes[voted, label] += say * ballots[asked, label]
             voted += 1
         if weight > 0:
-            right = winner(ballots[asked]) == events.label[row]
-            tally.right += right * rates[row] * weight
-            tally.wrong += (not right) * rates[row] * weight
-            alike = tally.right if right else tally.wrong
-            rates[row] *= (tally.right + tally.wrong) / max(2.0 * alike, 1e-300)
+            outcome = np.uint64(winner(ballots[asked]) == events.label[row])
+            tally[outcome] += rates[row] * weight
+            rates[row] *= (tally[_RIGHT] + tally[_WRONG]) / max(2.0 * tally[outcome], 1e-300)
         asked += events.predict[row] | (weight > 0)
 
 
@@ -84,7 +75,8 @@ class Boosting(Ensemble[SeededOptions]):
         super().__init__(options, seat)
         self._members = [self.new_member(member) for member in range(options.members)]
         self._keys = [derive_key(seat.key, member) for member in range(options.members)]
-        self._tallies = np.zeros(options.members, _TALLY)
+        # The weight, as boosted, of the samples that each member got wrong and right.
+        self._tallies = np.zeros((options.members, 2))
 
     def process(self, events: Events, votes: Floats) -> Longs:
         rates, weights = np.ones(len(events.weight)), np.empty(len(events.weight))

@@ -13,11 +13,11 @@ from streamfold.compiled import inline, kernel
 from streamfold.learners.adwin import ADWIN, empty_window, error_rose
 from streamfold.learners.base import Names, Seat
 from streamfold.learners.ensembles.members import Members, Rate, Seed
-from streamfold.learners.ensembles.weights import bootstrap_count, poisson_table
+from streamfold.learners.ensembles.weights import bootstrap_count
 from streamfold.learners.trees.core import TreeLearner
 from streamfold.learners.trees.growth import clear, is_due, move, try_split
 from streamfold.learners.trees.layout import DRIFTED, ROOT, Tree, pause_for
-from streamfold.learners.trees.leaves import Lesson, lesson_at, visit
+from streamfold.learners.trees.leaves import Lesson, ballot_at, lesson_at, visit
 from streamfold.learners.trees.nodes import find_leaf
 from streamfold.learners.trees.options import Delta, Drift, Grace, Splits, TreeOptions
 from streamfold.learners.trees.pool import Record, Records, new_record
@@ -27,6 +27,9 @@ from streamfold.schemas.reports import ModelSize
 
 _SPARE = ROOT + 1
 _WARNING, _DRIFT = range(2)
+# A tree's say is its accuracy to this power. With 1, trees that drew only useless features would
+# outvote the few that drew the right ones.
+_SHARPNESS = 4
 
 _LIFE = np.dtype(
     [
@@ -41,7 +44,7 @@ _LIFE = np.dtype(
 class _Member(NamedTuple):
     life: Record  # _LIFE
     windows: Records  # ADWIN, for the warning and the drift
-    poisson: Floats
+    rate: float
     warning: float
     drift: float
     patches: bool  # features are drawn once for each tree, not for each leaf
@@ -59,15 +62,15 @@ def _run(
         reason = pause_for(tree, label, 2)
         if reason:
             return row, voted, reason
-        count = bootstrap_count(member.poisson, tree.setup.key, events.sample[row])
-        say, wrong = predict * (life.right + 1) / (life.tested + 1), False
+        count = bootstrap_count(member.rate, tree.setup.key, events.sample[row])
+        say, wrong = predict * ((life.right + 1) / (life.tested + 1)) ** _SHARPNESS, False
         has_spare = (weight > 0) & (life.planted > life.serial)
         for root in range(ROOT, _SPARE + has_spare):
             serial = life.serial if root == ROOT else life.planted
             draw = serial if member.patches else 2 * events.sample[row] + root
             index = find_leaf(tree.nodes, root, sample)
             leaf, lesson = tree.stats[index], Lesson(sample, label, weight * count, draw)
-            predicted = visit(tree, leaf, lesson, say, votes, voted)
+            predicted = visit(tree, leaf, lesson, ballot_at(votes, voted, say))
             if is_due(leaf, tree.setup.grace):
                 try_split(tree, index)
             if root == ROOT:
@@ -146,7 +149,7 @@ class AdaptiveRandomForest(TreeLearner[ForestOptions]):
         self._member = _Member(
             life=new_record(_LIFE),
             windows=np.zeros(2, ADWIN),
-            poisson=poisson_table(options.rate),
+            rate=options.rate,
             warning=options.warning,
             drift=options.drift,
             patches=self.patches,

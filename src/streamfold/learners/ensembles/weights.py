@@ -1,44 +1,30 @@
 """Online bootstrap: each member learns a sample a Poisson number of times."""
 
-import math
-from functools import cache
-
 import numpy as np
 
 from streamfold.compiled import inline, kernel
-from streamfold.draws import uniform
-from streamfold.lanes import LANES, first_lane, load
+from streamfold.draws import poisson
 from streamfold.schemas.arrays import Floats, Longs
+from streamfold.schemas.blocks import Events
 
 _BOOTSTRAP = 100
-
-
-@cache
-def poisson_table(mean: float) -> Floats:
-    """The distribution function, up to where it is 1 for all purposes, then infinities."""
-    masses = [math.exp(-mean)]
-    while len(masses) < mean or masses[-1] > 1e-15:
-        masses.append(masses[-1] * mean / len(masses))
-    return np.concatenate((np.cumsum(masses), np.full(LANES, np.inf)))
+# From this mean on, a Poisson count is so close to the mean that none is drawn.
+_LARGE = 200.0
 
 
 @inline
-def bootstrap_count(table: Floats, key: int, sample: int) -> int:
-    """A Poisson count. Comparing four entries at once leaves few branches to be guessed wrong."""
-    draw, count, passed = uniform(key, sample, _BOOTSTRAP), 0, LANES
-    while passed == LANES:
-        passed = first_lane(load(table, count) > draw)
-        count += passed
-    return count
+def bootstrap_count(mean: float, key: int, sample: int) -> float:
+    return float(poisson(mean, key, sample, _BOOTSTRAP)) if mean < _LARGE else mean
 
 
 @kernel
-def _resample(table: Floats, key: int, samples: Longs, weights: Floats, result: Floats) -> None:
+def _resample(mean: float, key: int, samples: Longs, weights: Floats, result: Floats) -> None:
     for row in range(len(result)):
-        result[row] = weights[row] * bootstrap_count(table, key, samples[row])
+        result[row] = weights[row] * poisson(mean, key, samples[row], _BOOTSTRAP)
 
 
-def resampled(mean: float, key: int, samples: Longs, weights: Floats) -> Floats:
-    result = np.empty(len(weights))
-    _resample(poisson_table(mean), key, samples, weights, result)
+def resampled(mean: float, key: int, events: Events) -> Floats:
+    """The events' weights, each times a count."""
+    result = np.empty(len(events.weight))
+    _resample(mean, key, events.sample, events.weight, result)
     return result

@@ -14,7 +14,7 @@ from streamfold.learners.trees.growth import (
     try_split,
 )
 from streamfold.learners.trees.layout import DRIFTED, ROOT, Tree, live_bytes, pause_for
-from streamfold.learners.trees.leaves import Lesson, lesson_at, visit
+from streamfold.learners.trees.leaves import Ballot, Lesson, ballot_at, lesson_at, visit
 from streamfold.learners.trees.nodes import child_for, descend, find_leaf
 from streamfold.learners.trees.options import Drift, TreeOptions
 from streamfold.learners.trees.pool import Record
@@ -38,7 +38,7 @@ def _run(
         reason = pause_for(tree, lesson.label, depth + 1)
         if reason:
             return row, voted, reason
-        wrong = _is_wrong(tree, leaf, lesson, 1.0 * predict, votes, voted)
+        wrong = _is_wrong(tree, leaf, lesson, ballot_at(votes, voted, 1.0 * predict))
         voted += predict
         if lesson.weight > 0:
             tree.book.trained += 1
@@ -51,10 +51,10 @@ def _run(
 
 
 @routine
-def _is_wrong(tree: Tree, index: int, lesson: Lesson, say: float, votes: Floats, row: int) -> bool:
+def _is_wrong(tree: Tree, index: int, lesson: Lesson, ballot: Ballot) -> bool:
     """Let a leaf predict, learn and split, and tell whether it was wrong."""
     leaf = tree.stats[index]
-    predicted = visit(tree, leaf, lesson, say, votes, row)
+    predicted = visit(tree, leaf, lesson, ballot)
     if is_due(leaf, tree.setup.grace):
         try_split(tree, index)
     return predicted != lesson.label
@@ -77,7 +77,7 @@ def _watch(
     alternate = stats.alternate + 0
     leaf = find_leaf(tree.nodes, alternate, lesson.sample)
     rival = detector_of(tree, tree.stats[alternate])
-    error_rose(rival, _is_wrong(tree, leaf, lesson, 0.0, votes, 0), drift)
+    error_rose(rival, _is_wrong(tree, leaf, lesson, ballot_at(votes, 0, 0.0)), drift)
     verdict = _compare(window, rival)
     if verdict:
         stats.alternate = 0

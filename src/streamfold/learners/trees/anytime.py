@@ -8,8 +8,8 @@ from streamfold.compiled import inline, kernel, routine
 from streamfold.learners.trees.core import TreeLearner
 from streamfold.learners.trees.gaussians import columns_of, read_numbers
 from streamfold.learners.trees.growth import is_due, prune_below, split
-from streamfold.learners.trees.layout import MERITS, ROOT, Tree, pause_for
-from streamfold.learners.trees.leaves import lesson_at, observe, visit
+from streamfold.learners.trees.layout import MERITS, ROOT, Tree, form_of, pause_for
+from streamfold.learners.trees.leaves import ballot_at, lesson_at, observe, prepare, visit
 from streamfold.learners.trees.merits import LEAST_MERIT, rank_features
 from streamfold.learners.trees.nodes import LEAF, THRESHOLD, child_for, descend
 from streamfold.learners.trees.options import TreeOptions
@@ -31,14 +31,16 @@ def _run(
         reason = pause_for(tree, lesson.label, depth + 1)
         if reason:
             return row, voted, reason
-        visit(tree, tree.stats[leaf], lesson, 1.0 * predict, votes, voted)
+        visit(tree, tree.stats[leaf], lesson, ballot_at(votes, voted, 1.0 * predict))
         voted += predict
         if lesson.weight > 0:
             tree.book.trained += 1
             index = ROOT
             while index != leaf:
                 stats = tree.stats[index]
-                observe(tree, stats, lesson, read_numbers(tree, stats, lesson.sample.numbers))
+                complete = read_numbers(tree, stats, form_of(stats).chunks, lesson.sample.numbers)
+                complete = prepare(tree, stats, lesson, complete)
+                observe(tree, stats, form_of(stats), lesson, complete)
                 if is_due(stats, recheck) and _improve(tree, index):
                     break
                 index = child_for(tree.nodes, tree.nodes[index], lesson.sample)

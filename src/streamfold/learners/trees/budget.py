@@ -9,10 +9,10 @@ from streamfold.learners.trees.gaussians import (
     GAUSSIANS_BYTES,
     SEEN_BYTES,
     blank_gaussian,
-    class_bias,
     columns_of,
     copy_gaussian,
     gaussians_of,
+    refresh_peak,
     seen_of,
 )
 from streamfold.learners.trees.growth import deactivate
@@ -124,4 +124,4 @@ def _keep_numbers(tree: Tree, stats: Record, count: int) -> None:
     stats.numeric = count
     for entry in classes_of(tree, stats):
         if entry.observed > 0:
-            entry.bias = class_bias(tree, stats, entry, np.bool_(False))
+            refresh_peak(tree, stats, new, entry)

@@ -1,8 +1,8 @@
 """A node's numeric features, as one normal distribution for each class and feature.
 
 Pfahringer, Holmes and Kirkby, "Handling numeric attributes in Hoeffding trees", PAKDD 2008.
-A distribution is kept as its mean and its precision, 1 / variance, and the logarithm of a class's
-precisions is kept in its `bias`. So Bayes' rule costs three operations for four features.
+A distribution is kept as its mean and its precision, 1 / variance, and each class keeps the product
+of its precisions. So Bayes' rule needs no division, root or logarithm for a feature.
 """
 
 import math
@@ -10,10 +10,9 @@ import math
 import numpy as np
 
 from streamfold.compiled import inline, routine
-from streamfold.elementary import LOG_2, log
+from streamfold.elementary import LOG_2
 from streamfold.lanes import (
     LANES,
-    Lanes,
     gather,
     lane_numbers,
     lane_product,
@@ -66,23 +65,24 @@ def columns_of(tree: Tree, stats: Record) -> Ints:
 
 
 @inline
-def read_numbers(tree: Tree, stats: Record, numbers: Floats) -> bool:
+def read_numbers(tree: Tree, stats: Record, chunks: int, numbers: Floats) -> bool:
     """Put the values that a node observes into the scratch row, and tell if none is missing."""
     sums = wide(0.0)
-    for chunk in range(chunk_count(stats.numeric)):
+    for chunk in range(chunks):
         at = chunk * LANES
+        count = LANES if chunk < chunks - 1 else stats.numeric - at
         if stats.columns:
             values = gather(numbers, columns_of(tree, stats), at)
-            values = where(lane_numbers(values) < stats.numeric - at, values, 0.0)
+            values = where(lane_numbers(values) < count, values, 0.0)
         else:
-            values = load_first(numbers, at, stats.numeric - at)
+            values = load_first(numbers, at, count)
         store(tree.scratch[VALUES], at, values)
         sums += values
     return not math.isnan(lane_sum(sums))
 
 
 @routine
-def start_gaussians(tree: Tree, stats: Record, entry: Record, complete: bool) -> None:
+def _start_gaussians(tree: Tree, stats: Record, entry: Record, complete: bool) -> None:
     chunks = chunk_count(stats.numeric)
     if not entry.gaussians:
         entry.gaussians = resize_observer(tree, stats, 0, 0, chunks * GAUSSIANS_BYTES)
@@ -97,18 +97,20 @@ def start_gaussians(tree: Tree, stats: Record, entry: Record, complete: bool) ->
 
 
 @inline
-def learn_numbers(tree: Tree, stats: Record, entry: Record, weight: float, complete: bool) -> None:
+def learn_numbers(
+    tree: Tree, stats: Record, chunks: int, entry: Record, weight: float, complete: bool
+) -> None:
     """West's weighted update of mean and variance, from the values in the scratch row."""
     if not entry.gaussians or not (complete or entry.seen):
-        start_gaussians(tree, stats, entry, complete)
+        _start_gaussians(tree, stats, entry, complete)
     share = wide(weight / (entry.observed + weight))
-    chunks = gaussians_of(tree, stats, entry)
-    for number in range(len(chunks)):
-        chunk, at = chunks[number], number * LANES
+    gaussians, had_gaps = gaussians_of(tree, stats, entry), entry.seen
+    for number in range(chunks):
+        chunk, at = gaussians[number], number * LANES
         values = load(tree.scratch[VALUES], at)
         mean, precision = load(chunk.mean, 0), load(chunk.precision, 0)
         gap = values - mean
-        if entry.seen:
+        if had_gaps:
             present = values == values
             seen = load(seen_of(tree, stats, entry), at) + where(present, wide(weight), 0.0)
             store(seen_of(tree, stats, entry), at, seen)
@@ -123,31 +125,50 @@ def learn_numbers(tree: Tree, stats: Record, entry: Record, weight: float, compl
 
 
 @inline
-def class_bias(tree: Tree, stats: Record, entry: Record, skip_missing: bool) -> float:
-    """log(weight × Π sqrt(precision)). The product keeps its exponent apart, so one log serves."""
+def peak_density(
+    tree: Tree, gaussians: Records, chunks: int, complete: bool
+) -> tuple[float, float]:
+    """Π sqrt(precision) as (m, e), for m × 2^e: it is often beyond the range of a float.
+
+    Unless `complete`, the features that are missing in the scratch row are left out.
+    """
     product, exponents = wide(1.0), wide(0.0)
-    chunks = gaussians_of(tree, stats, entry)
-    for number in range(len(chunks)):
-        precision = load(chunks[number].precision, 0)
-        if skip_missing:
+    for number in range(chunks):
+        precision = load(gaussians[number].precision, 0)
+        precision = where(precision < _CONSTANT, precision, _DENSITY_ONE)
+        if not complete:
             values = load(tree.scratch[VALUES], number * LANES)
             precision = where(values == values, precision, 1.0)
-        precision = where(precision < _CONSTANT, precision, _DENSITY_ONE)
         product, exponent = split_exponent(product * precision)
         exponents += exponent
-    scaled = lane_product(product) * entry.weight * entry.weight
-    return float(0.5 * (log(scaled) + LOG_2 * lane_sum(exponents)))
+    return math.sqrt(lane_product(product)), 0.5 * lane_sum(exponents)
 
 
 @inline
-def squared_distance(tree: Tree, stats: Record, entry: Record) -> float:
-    """Σ (value - mean)² / variance, over the values in the scratch row that are not missing."""
-    sums: Lanes = wide(0.0)
-    chunks = gaussians_of(tree, stats, entry)
-    for number in range(len(chunks)):
-        gap = load(tree.scratch[VALUES], number * LANES) - load(chunks[number].mean, 0)
-        sums += maximum(gap * gap * load(chunks[number].precision, 0), 0.0)
-    return float(lane_sum(sums))
+def refresh_peak(tree: Tree, stats: Record, chunks: int, entry: Record) -> None:
+    gaussians = gaussians_of(tree, stats, entry)
+    entry.mantissa, entry.exponent = peak_density(tree, gaussians, chunks, np.bool_(True))
+
+
+@inline
+def number_density(
+    tree: Tree, stats: Record, chunks: int, entry: Record, complete: bool
+) -> tuple[float, float]:
+    """A class's density at the values in the scratch row, as (m, l), for m × e^l."""
+    gaussians, distances = gaussians_of(tree, stats, entry), wide(0.0)
+    for number in range(chunks):
+        gap = load(tree.scratch[VALUES], number * LANES) - load(gaussians[number].mean, 0)
+        # A missing value gives NaN, which `maximum` turns into 0.
+        distances += maximum(gap * gap * load(gaussians[number].precision, 0), 0.0)
+    mantissa, exponent = np.float64(entry.mantissa), np.float64(entry.exponent)
+    if not complete:
+        mantissa, exponent = _peak_without_missing(tree, gaussians)
+    return mantissa, exponent * LOG_2 - 0.5 * lane_sum(distances)
+
+
+@routine
+def _peak_without_missing(tree: Tree, gaussians: Records) -> tuple[float, float]:
+    return peak_density(tree, gaussians, len(gaussians), np.bool_(False))
 
 
 @inline

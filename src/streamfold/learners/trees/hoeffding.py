@@ -2,6 +2,7 @@
 
 from typing import Annotated
 
+import numpy as np
 from msgspec import Meta
 
 from streamfold.compiled import kernel
@@ -9,31 +10,43 @@ from streamfold.learners.base import Names, Seat
 from streamfold.learners.trees.core import TreeLearner
 from streamfold.learners.trees.growth import is_due, try_split
 from streamfold.learners.trees.layout import ROOT, Tree, pause_for
-from streamfold.learners.trees.leaves import lesson_at, visit
-from streamfold.learners.trees.nodes import find_leaf
+from streamfold.learners.trees.leaves import ballot_at, lesson_at, visit
+from streamfold.learners.trees.nodes import find_leaf, find_leaves
 from streamfold.learners.trees.options import Smoothing, TreeOptions
+from streamfold.learners.trees.pool import on_stack
 from streamfold.schemas.arrays import Floats
 from streamfold.schemas.blocks import Events
 from streamfold.schemas.spec import Options
 
+_BATCH = 64
+
 
 @kernel
 def _run(tree: Tree, events: Events, votes: Floats, start: int, voted: int) -> tuple[int, int, int]:
-    for row in range(start, len(events.weight)):
-        lesson, predict = lesson_at(events, row), events.predict[row]
-        if not (predict | (lesson.weight > 0)):
-            continue
-        reason = pause_for(tree, lesson.label, 1)
-        if reason:
-            return row, voted, reason
-        index = find_leaf(tree.nodes, ROOT, lesson.sample)
-        leaf = tree.stats[index]
-        visit(tree, leaf, lesson, 1.0 * predict, votes, voted)
-        voted += predict
-        tree.book.trained += lesson.weight > 0
-        if is_due(leaf, tree.setup.grace):
-            try_split(tree, index)
-    return len(events.weight), voted, pause_for(tree, 0, 0)
+    rows, going = len(events.weight), on_stack(_BATCH, np.int32)
+    for first in range(start, rows, _BATCH):
+        found = on_stack(_BATCH, np.int32)[: rows - first]
+        for place in range(len(found)):
+            row = np.uint64(first + place)
+            found[place] = ROOT * (events.predict[row] | (events.weight[row] > 0))
+        find_leaves(tree.nodes, events.rows, first, found, going)
+        for place in range(len(found)):
+            if not found[place]:
+                continue
+            row = first + place
+            lesson, predict = lesson_at(events, row), events.predict[np.uint64(row)]
+            reason = pause_for(tree, lesson.label, 1)
+            if reason:
+                return row, voted, reason
+            # The leaf may have been split since it was found.
+            index = find_leaf(tree.nodes, np.int64(found[place]), lesson.sample)
+            leaf = tree.stats[np.uint64(index)]
+            visit(tree, leaf, lesson, ballot_at(votes, voted, 1.0 * predict))
+            voted += predict
+            tree.book.trained += lesson.weight > 0
+            if is_due(leaf, tree.setup.grace):
+                try_split(tree, index)
+    return rows, voted, pause_for(tree, 0, 0)
 
 
 class HoeffdingTree(TreeLearner[TreeOptions]):

@@ -51,7 +51,9 @@ CLASS = np.dtype(
     [
         ("weight", "f8"),
         ("observed", "f8"),  # the part of `weight` that the observers have seen
-        ("bias", "f8"),  # the part of the Bayes score that is the same for every sample
+        # The root of the product of its precisions, as mantissa × 2^exponent.
+        ("mantissa", "f4"),
+        ("exponent", "f4"),
         ("gaussians", "i4"),  # a block of GAUSSIANS
         ("seen", "i4"),  # a block of the weight seen by feature, once a value has been missing
     ]
@@ -108,7 +110,7 @@ ROOM = np.dtype(
 )
 
 # The rows of `scratch`. PAIR is two rows.
-VALUES, SCORES, MERITS, CUTS, PAIR = range(5)
+VALUES, LOGS, ODDS, MERITS, CUTS, PAIR = range(6)
 SCRATCH_ROWS = PAIR + 2
 
 
@@ -122,6 +124,13 @@ class Tree(NamedTuple):
     book: Record
     setup: Record
     room: Record
+
+
+class Form(NamedTuple):
+    """The lengths of a node's loops. Where they are constants, the compiler unrolls the loops."""
+
+    width: int
+    chunks: int  # of numeric features
 
 
 # Why a kernel has returned.
@@ -163,6 +172,11 @@ def class_width(classes: int) -> int:
 def chunk_count(count: int) -> int:
     """How many vectors hold this many numbers."""
     return (count + LANES - 1) // LANES
+
+
+@inline
+def form_of(stats: Record) -> Form:
+    return Form(np.int64(stats.width), chunk_count(stats.numeric))
 
 
 @inline

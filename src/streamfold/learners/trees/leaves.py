@@ -9,9 +9,12 @@ from streamfold.draws import below
 from streamfold.elementary import exp
 from streamfold.lanes import (
     LANES,
+    first_lane,
+    lane_maximum,
     lane_numbers,
     lane_sum,
     load,
+    maximum,
     store,
     store_first,
     where,
@@ -19,34 +22,35 @@ from streamfold.lanes import (
 )
 from streamfold.learners.trees.gaussians import (
     COLUMNS_BYTES,
-    class_bias,
     columns_of,
     learn_numbers,
+    number_density,
     read_numbers,
-    squared_distance,
+    refresh_peak,
 )
 from streamfold.learners.trees.layout import (
     ACTIVE,
-    ADAPTIVE,
     BAYES,
     CLASS_BYTES,
     FRESH,
-    INACTIVE,
+    LOGS,
     MAJORITY,
-    SCORES,
+    ODDS,
     VALUES,
+    Form,
     Tree,
     chunk_count,
     class_width,
     classes_of,
+    form_of,
     resize,
     resize_observer,
 )
 from streamfold.learners.trees.nodes import Sample
-from streamfold.learners.trees.pool import Record
+from streamfold.learners.trees.pool import Record, view
 from streamfold.learners.trees.tables import (
     TABLE_BYTES,
-    category_scores,
+    category_odds,
     learn_categories,
     rebuild_table,
     table_bytes,
@@ -57,6 +61,7 @@ from streamfold.schemas.blocks import MISSING, Events
 
 # Purposes of the draws that choose a leaf's features: this one and those above it.
 _SUBSPACE = 1_000
+_TINY = 1e-300
 
 
 class Lesson(NamedTuple):
@@ -69,13 +74,16 @@ class Lesson(NamedTuple):
     draw: int
 
 
-class Opinion(NamedTuple):
-    """What a leaf makes of a sample. It holds until the scratch rows are next written."""
+class Ballot(NamedTuple):
+    """Where a leaf writes its class probabilities, times `say`. With a say of 0 it writes none."""
 
-    label: int  # the prediction
-    by_bayes: bool
-    bayes_label: int
-    complete: bool  # no numeric value that the leaf observes is missing
+    votes: Floats
+    say: float
+
+
+@inline
+def ballot_at(votes: Floats, row: int, say: float) -> Ballot:
+    return Ballot(view(votes, row * votes.strides[0], (votes.shape[1],), np.float64), say)
 
 
 @inline
@@ -87,100 +95,127 @@ def lesson_at(events: Events, row: int) -> Lesson:
 
 
 @inline
-def visit(tree: Tree, leaf: Record, lesson: Lesson, say: float, votes: Floats, row: int) -> int:
-    """Predict a sample, and train on it if it has weight. With a `say` above 0, vote in `row`."""
-    opinion = _consult(tree, leaf, lesson.sample)
-    if say > 0:
-        _vote(tree, leaf, opinion, say, votes[np.uint64(row)])
+def visit(tree: Tree, leaf: Record, lesson: Lesson, ballot: Ballot) -> int:
+    """Predict a sample, vote, and then train on it if it has weight. Returns the prediction."""
+    # With two classes and few features, counting loops would take longer than the work in them.
+    # So the common forms get a copy of their own, with constants.
+    form = form_of(leaf)
+    if (form.width == 2) & (lesson.label < 2) & (leaf.status == ACTIVE):
+        if form.chunks == 2:
+            return _visit(tree, leaf, Form(2, 2), lesson, ballot)
+        if form.chunks == 1:
+            return _visit(tree, leaf, Form(2, 1), lesson, ballot)
+        if form.chunks == 3:
+            return _visit(tree, leaf, Form(2, 3), lesson, ballot)
+    return _visit(tree, leaf, form, lesson, ballot, prepared=False)
+
+
+@inline
+def _visit(
+    tree: Tree, leaf: Record, form: Form, lesson: Lesson, ballot: Ballot, prepared: bool = True
+) -> int:
+    """One evaluation of Bayes' rule serves the vote, and the choice between it and the majority."""
+    leaves, active = tree.setup.leaves, prepared or leaf.status == ACTIVE
+    majority = bayes = np.int64(leaf.top_class if leaf.weight > 0 else MISSING)
+    complete = read_numbers(tree, leaf, form.chunks, lesson.sample.numbers)
+    by_bayes, total = False, 0.0
+    if active and leaves != MAJORITY:
+        bayes, total = _bayes(tree, leaf, form, lesson.sample, complete)
+        by_bayes = (leaves == BAYES) | (leaf.bayes_lead >= 0)
+    if ballot.say > 0:
+        if by_bayes:
+            _vote_odds(tree, form.width, ballot.say / max(total, _TINY), ballot.votes)
+        elif majority != MISSING:
+            _vote_weights(
+                tree, leaf, form.width, ballot.say / max(leaf.weight, _TINY), ballot.votes
+            )
     if lesson.weight > 0:
-        _learn(tree, leaf, opinion, lesson)
-    return opinion.label
+        lead = np.int64(bayes == lesson.label) - np.int64(majority == lesson.label)
+        leaf.bayes_lead += lesson.weight * lead
+        if not prepared:
+            complete = prepare(tree, leaf, lesson, complete)
+            form, active = form_of(leaf), leaf.status == ACTIVE
+        entry = observe(tree, leaf, form, lesson, complete)
+        if active and leaves != MAJORITY:
+            refresh_peak(tree, leaf, form.chunks, entry)
+    return int(bayes if by_bayes else majority)
 
 
 @inline
-def _consult(tree: Tree, stats: Record, sample: Sample) -> Opinion:
-    """The leaf's prediction. This one evaluation serves voting and learning too."""
-    majority = np.int64(stats.top_class if stats.weight > 0 else MISSING)
-    if stats.status != ACTIVE:
-        return Opinion(majority, False, majority, True)
-    complete = read_numbers(tree, stats, sample.numbers)
-    if tree.setup.leaves == MAJORITY:
-        return Opinion(majority, False, majority, complete)
-    bayes = _bayes(tree, stats, sample, complete)
-    by_bayes = (tree.setup.leaves == BAYES) | (stats.bayes_lead >= 0)
-    return Opinion(bayes if by_bayes else majority, by_bayes, bayes, complete)
+def _bayes(
+    tree: Tree, stats: Record, form: Form, sample: Sample, complete: bool
+) -> tuple[int, float]:
+    """Put P(class, sample), up to a factor, in the ODDS row. Returns the best class, and the sum.
+
+    Each is first worked out as odds × e^log, so that none underflows before the largest is known.
+    """
+    classes, largest = classes_of(tree, stats), wide(-np.inf)
+    for chunk in range(chunk_count(form.width)):
+        first = chunk * LANES
+        odds, logs = category_odds(tree, stats, form.width, sample.categories, first)
+        class_odds, class_logs = wide(0.0), wide(-np.inf)
+        for offset in range(min(form.width, LANES)):
+            entry = classes[np.uint64(first + offset)]
+            if entry.observed > 0:
+                density, log = number_density(tree, stats, form.chunks, entry, complete)
+                here = lane_numbers(odds) == offset
+                class_odds = where(here, wide(entry.weight * density), class_odds)
+                class_logs = where(here, wide(log), class_logs)
+        store(tree.scratch[ODDS], first, odds * class_odds)
+        store(tree.scratch[LOGS], first, logs + class_logs)
+        largest = maximum(logs + class_logs, largest)
+    best, best_odds, sums, shift = 0, 0.0, wide(0.0), lane_maximum(largest)
+    for chunk in range(chunk_count(form.width)):
+        first = chunk * LANES
+        odds = load(tree.scratch[ODDS], first) * exp(load(tree.scratch[LOGS], first) - shift)
+        store(tree.scratch[ODDS], first, odds)
+        sums += odds
+        top = lane_maximum(odds)
+        best = first + first_lane(odds == top) if top > best_odds else best
+        best_odds = max(best_odds, top)
+    return best, lane_sum(sums)
 
 
 @inline
-def _bayes(tree: Tree, stats: Record, sample: Sample, complete: bool) -> int:
-    """Put each class's log probability, less a constant, in the scratch row; return the best."""
-    scores, classes = tree.scratch[SCORES], classes_of(tree, stats)
-    for chunk in range(chunk_count(stats.width)):
-        store(scores, chunk * LANES, category_scores(tree, stats, sample.categories, chunk * LANES))
-    best, best_score = 0, -np.inf
-    for label in range(len(classes)):
-        entry, score = classes[label], -np.inf
-        if entry.observed > 0:
-            bias = entry.bias if complete else class_bias(tree, stats, entry, not complete)
-            score = scores[label] + bias - 0.5 * squared_distance(tree, stats, entry)
-        scores[label] = score
-        best = label if score > best_score else best
-        best_score = max(best_score, score)
-    return best
+def _vote_odds(tree: Tree, width: int, scale: float, votes: Floats) -> None:
+    for chunk in range(chunk_count(width)):
+        first = chunk * LANES
+        store_first(votes, first, len(votes) - first, load(tree.scratch[ODDS], first) * scale)
 
 
 @inline
-def _vote(tree: Tree, stats: Record, opinion: Opinion, say: float, votes: Floats) -> None:
-    """Write the leaf's class probabilities, times `say`."""
-    count = min(stats.width, len(votes))
-    if opinion.by_bayes:
-        scores, sums = tree.scratch[SCORES], wide(0.0)
-        best_score = scores[np.uint64(opinion.bayes_label)]
-        for chunk in range(chunk_count(stats.width)):
-            at = chunk * LANES
-            odds = exp(load(scores, at) - best_score)
-            odds = where(lane_numbers(odds) < stats.width - at, odds, 0.0)
-            store(scores, at, odds)
-            sums += odds
-        scale = say / lane_sum(sums)
-        for chunk in range(chunk_count(np.int32(count))):
-            at = chunk * LANES
-            store_first(votes, at, count - at, load(scores, at) * scale)
-    elif stats.weight > 0:
-        classes = classes_of(tree, stats)
-        for label in range(count):
-            votes[label] = say * (classes[label].weight / stats.weight)
+def _vote_weights(tree: Tree, stats: Record, width: int, scale: float, votes: Floats) -> None:
+    classes = classes_of(tree, stats)
+    for label in range(width):
+        if label < len(votes):
+            votes[label] = classes[label].weight * scale
 
 
 @inline
-def _learn(tree: Tree, stats: Record, opinion: Opinion, lesson: Lesson) -> None:
-    """Train a leaf on the sample that it was last consulted on."""
-    if tree.setup.leaves == ADAPTIVE:
-        bayes_right = opinion.bayes_label == lesson.label
-        majority_right = (stats.top_class == lesson.label) & (stats.weight > 0)
-        stats.bayes_lead += lesson.weight * (np.int64(bayes_right) - np.int64(majority_right))
-    entry = observe(tree, stats, lesson, opinion.complete)
-    if stats.status == ACTIVE and tree.setup.leaves != MAJORITY:
-        entry.bias = class_bias(tree, stats, entry, np.bool_(False))
+def prepare(tree: Tree, stats: Record, lesson: Lesson, complete: bool) -> bool:
+    """Give a node room for a sample's class, and observers if it is new.
+
+    Its numbers have been read. Returns whether they are complete, as they may be read again.
+    """
+    if lesson.label >= stats.width:
+        _widen(tree, stats, class_width(lesson.label + 1))
+    return _activate(tree, stats, lesson) if stats.status == FRESH else complete
 
 
 @inline
-def observe(tree: Tree, stats: Record, lesson: Lesson, complete: bool) -> Record:
-    """Add a sample, whose numbers have been read, to a node's statistics; return its class's."""
+def observe(tree: Tree, stats: Record, form: Form, lesson: Lesson, complete: bool) -> Record:
+    """Add a sample to a node that is prepared for it. Returns the entry of its class."""
     label, weight = lesson.label, lesson.weight
-    if label >= stats.width:
-        _widen(tree, stats, class_width(label + 1))
-    if stats.status == FRESH:
-        complete = _activate(tree, stats, lesson)
     entry = classes_of(tree, stats)[np.uint64(label)]
-    if stats.status != INACTIVE:
-        if stats.numeric:
-            learn_numbers(tree, stats, entry, weight, complete)
-        learn_categories(tree, stats, lesson.sample.categories, label, weight)
-        entry.observed += weight
+    if form.chunks:
+        learn_numbers(tree, stats, form.chunks, entry, weight, complete)
+    learn_categories(tree, stats, form.width, lesson.sample.categories, label, weight)
+    entry.observed += weight if stats.status == ACTIVE else 0.0
     entry.weight += weight
     stats.weight += weight
-    stats.top_class = label if entry.weight > stats.top_weight else stats.top_class
+    # Written so that the branch is rare; on the weights alone it would be as random as the label.
+    if entry.weight * (label != stats.top_class) > stats.top_weight:
+        stats.top_class = label
     stats.top_weight = max(stats.top_weight, entry.weight)
     return entry
 
@@ -217,4 +252,4 @@ def _activate(tree: Tree, stats: Record, lesson: Lesson) -> bool:
     stats.tables = resize_observer(tree, stats, 0, 0, stats.nominal * TABLE_BYTES)
     for position in range(stats.nominal):
         tables_of(tree, stats)[position].feature = chosen[stats.numeric + position] - setup.numeric
-    return read_numbers(tree, stats, lesson.sample.numbers)
+    return read_numbers(tree, stats, chunk_count(stats.numeric), lesson.sample.numbers)

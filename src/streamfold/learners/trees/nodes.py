@@ -7,6 +7,7 @@ import numpy as np
 from streamfold.compiled import inline, routine
 from streamfold.learners.trees.pool import Record, Records
 from streamfold.schemas.arrays import Floats, Ints
+from streamfold.schemas.blocks import Rows
 
 # The kinds of node.
 UNUSED = 0
@@ -79,3 +80,26 @@ def descend(nodes: Records, index: int, sample: Sample) -> tuple[int, int]:
 @inline
 def find_leaf(nodes: Records, index: int, sample: Sample) -> int:
     return descend(nodes, index, sample)[0]
+
+
+@inline
+def find_leaves(nodes: Records, rows: Rows, first: int, found: Ints, going: Ints) -> None:
+    """Take many rows down a tree at once, a level at a time.
+
+    `found[i]` is the node that row `first + i` starts from, and becomes its leaf; 0 is left as it
+    is. One row alone would wait for each node before it could ask for the next. `going` is scratch.
+    """
+    count = 0
+    for place in range(len(found)):
+        going[np.uint64(count)] = place
+        count += nodes[np.uint32(found[place])].kind > LEAF
+    while count:
+        left = 0
+        for turn in range(count):
+            place = np.uint32(going[np.uint64(turn)])
+            row = np.uint64(first + place)
+            sample = Sample(rows.numbers[row], rows.categories[row])
+            child = child_for(nodes, nodes[np.uint32(found[place])], sample)
+            found[place], going[np.uint64(left)] = child, place
+            left += nodes[np.uint64(child)].kind != LEAF
+        count = left

@@ -64,6 +64,17 @@ def give_back(pool: Record, links: NDArray[Any], first: int, count: int) -> None
     pool.free[chain] = first
 
 
+def _view_at(context: Any, builder: Any, kind: Any, address: Any, lengths: list[Any]) -> Any:
+    result = context.make_array(kind)(context, builder)
+    size = context.get_abi_sizeof(context.get_data_type(kind.dtype))
+    strides = [context.get_constant(types.intp, size)]
+    for length in lengths[:0:-1]:
+        strides.insert(0, builder.mul(strides[0], length))
+    data = builder.bitcast(address, result.data.type)
+    populate_array(result, data, lengths, strides, size, meminfo=None)
+    return result._getvalue()
+
+
 @intrinsic
 def view(_: Any, array: Any, offset: Any, shape: Any, kind: Any) -> Any:
     """An array of the given shape and dtype, at a byte offset in the memory of another."""
@@ -71,16 +82,24 @@ def view(_: Any, array: Any, offset: Any, shape: Any, kind: Any) -> Any:
     result = types.MemoryView(kind.dtype, len(shape), "C")
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        source = context.make_array(array)(context, builder, args[0])
-        target = context.make_array(result)(context, builder)
-        start = builder.bitcast(source.data, context.get_value_type(types.voidptr))
-        data = builder.bitcast(builder.gep(start, [args[1]]), target.data.type)
-        size = context.get_abi_sizeof(context.get_data_type(result.dtype))
+        data = context.make_array(array)(context, builder, args[0]).data
+        start = builder.bitcast(data, context.get_value_type(types.voidptr))
         lengths = cgutils.unpack_tuple(builder, args[2])
-        strides = [context.get_constant(types.intp, size)]
-        for length in lengths[:0:-1]:
-            strides.insert(0, builder.mul(strides[0], length))
-        populate_array(target, data, lengths, strides, size, meminfo=None)
-        return target._getvalue()
+        return _view_at(context, builder, result, builder.gep(start, [args[1]]), lengths)
 
     return result(array, types.intp, types.UniTuple(types.intp, len(shape)), kind), emit
+
+
+@intrinsic
+def on_stack(_: Any, length: Any, kind: Any) -> Any:
+    """A short array of constant length, not yet filled, that lasts until the function returns."""
+    if not isinstance(length, types.IntegerLiteral):
+        return None
+    result = types.Array(kind.dtype, 1, "C")
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        element = context.get_data_type(result.dtype)
+        address = cgutils.alloca_once(builder, element, size=length.literal_value)
+        return _view_at(context, builder, result, address, [args[0]])
+
+    return result(length, kind), emit

@@ -7,8 +7,8 @@ for each slot, a row of their totals, and then a key for each slot: its category
 import numpy as np
 
 from streamfold.compiled import inline, routine
-from streamfold.elementary import log
-from streamfold.lanes import LANES, Lanes, load_first, maximum, wide
+from streamfold.elementary import LOG_2
+from streamfold.lanes import LANES, Lanes, load_first, maximum, split_exponent, wide
 from streamfold.learners.trees.layout import LINE, Tree, resize_observer
 from streamfold.learners.trees.pool import Record, Records, view
 from streamfold.schemas.arrays import Floats, Ints
@@ -45,7 +45,7 @@ def keys_of(tree: Tree, block: int, slots: int, width: int) -> Ints:
     return keys
 
 
-@inline
+@routine
 def find_slot(keys: Ints, category: int, key: int) -> int:
     """The first slot on a category's way through the table that holds `key`, or _ABSENT.
 
@@ -64,7 +64,12 @@ def find_slot(keys: Ints, category: int, key: int) -> int:
 
 @inline
 def slot_of(keys: Ints, category: int) -> int:
-    return find_slot(keys, category, category + 1) if category >= 0 else _ABSENT
+    if (category < 0) | (len(keys) == 0):
+        return _ABSENT
+    guess = category & (len(keys) - 1)
+    if keys[np.uint64(guess)] == category + 1:
+        return guess
+    return find_slot(keys, category, category + 1)
 
 
 @routine
@@ -80,8 +85,8 @@ def rebuild_table(tree: Tree, stats: Record, table: Record, slots: int, width: i
     elif old_slots:
         old_keys = keys_of(tree, old_block, old_slots, stats.width)
         old_counts = counts_of(tree, old_block, old_slots, stats.width)
-        keys = keys_of(tree, table.block, table.slots, np.int32(width))
-        counts = counts_of(tree, table.block, table.slots, np.int32(width))
+        keys = keys_of(tree, table.block, table.slots, width)
+        counts = counts_of(tree, table.block, table.slots, width)
         for old in range(old_slots):
             if old_keys[old]:
                 slot = find_slot(keys, np.int32(old_keys[old] - 1), 0)
@@ -110,35 +115,41 @@ def _admit(tree: Tree, stats: Record, table: Record, category: int) -> int:
 
 @inline
 def learn_categories(
-    tree: Tree, stats: Record, categories: Ints, label: int, weight: float
+    tree: Tree, stats: Record, width: int, categories: Ints, label: int, weight: float
 ) -> None:
     for table in tables_of(tree, stats):
         category = categories[np.uint32(table.feature)]
-        slot = slot_of(keys_of(tree, table.block, table.slots, stats.width), category)
+        slot = slot_of(keys_of(tree, table.block, table.slots, width), category)
         if slot == _ABSENT and category >= 0:
             slot = _admit(tree, stats, table, category)
         if slot != _ABSENT:
-            counts = counts_of(tree, table.block, table.slots, stats.width)
+            counts = counts_of(tree, table.block, table.slots, width)
             counts[np.uint64(slot), np.uint32(label)] += weight
             counts[np.uint32(table.slots), np.uint32(label)] += weight
 
 
 @inline
-def category_scores(tree: Tree, stats: Record, categories: Ints, first_class: int) -> Lanes:
-    """log Π P(category | class) for four classes, leaving out missing and unseen categories."""
-    scores, numerators, denominators = wide(0.0), wide(1.0), wide(1.0)
-    tables, smoothing = tables_of(tree, stats), tree.setup.smoothing
-    classes = min(stats.width, LANES)
-    for number in range(len(tables)):
-        table = tables[number]
-        category = categories[np.uint32(table.feature)]
-        slot = slot_of(keys_of(tree, table.block, table.slots, stats.width), category)
-        if slot != _ABSENT:
-            counts = counts_of(tree, table.block, table.slots, stats.width)
-            totals = load_first(counts, table.slots * stats.width + first_class, classes)
-            numerators *= load_first(counts, slot * stats.width + first_class, classes) + smoothing
-            denominators *= totals + smoothing * table.categories
-        if number % _FACTORS == _FACTORS - 1 or number == len(tables) - 1:
-            scores += log(maximum(numerators / denominators, 1e-300))
-            numerators = denominators = wide(1.0)
-    return scores
+def category_odds(
+    tree: Tree, stats: Record, width: int, categories: Ints, first_class: int
+) -> tuple[Lanes, Lanes]:
+    """Π P(category | class) for four classes, as (m, l), for m × e^l.
+
+    Categories that are missing, or that the node has never seen, are left out.
+    """
+    odds, logs = wide(1.0), wide(0.0)
+    tables, smoothing, classes = tables_of(tree, stats), tree.setup.smoothing, min(width, LANES)
+    start = 0
+    while start < len(tables):
+        numerators, denominators = odds, wide(1.0)
+        for table in tables[start : start + _FACTORS]:
+            category = categories[np.uint32(table.feature)]
+            slot = slot_of(keys_of(tree, table.block, table.slots, width), category)
+            if slot != _ABSENT:
+                counts = counts_of(tree, table.block, table.slots, width)
+                totals = load_first(counts, table.slots * width + first_class, classes)
+                numerators *= load_first(counts, slot * width + first_class, classes) + smoothing
+                denominators *= totals + smoothing * table.categories
+        odds, exponents = split_exponent(maximum(numerators / denominators, 1e-300))
+        logs += exponents * LOG_2
+        start += _FACTORS
+    return odds, logs

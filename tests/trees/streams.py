@@ -1,0 +1,40 @@
+"""Small streams that the tests of trees and ensembles share."""
+
+import numpy as np
+
+from streamfold.learners.base import Names
+from tests.learners.harness import stream
+
+
+def mixed_stream(rows=4000, classes=3, numeric=5, missing=0.0, seed=0):
+    """Numbers and categories that both matter, with some noise."""
+    rng = np.random.default_rng(seed)
+    numbers = rng.normal(size=(rows, numeric))
+    categories = np.c_[rng.integers(0, 4, rows), rng.integers(0, 6, rows)]
+    score = numbers[:, 0] + 0.6 * numbers[:, -1] + 1.5 * (categories[:, 0] == 2)
+    score += rng.normal(0, 0.3, rows)
+    label = np.searchsorted(np.quantile(score, np.arange(1, classes) / classes), score)
+    numbers[rng.random(numbers.shape) < missing] = np.nan
+    categories[rng.random(categories.shape) < missing] = -1
+    return stream(label, numbers, categories)
+
+
+def drifting_stream(rows=6000, period=1500, seed=0):
+    """Each period, another feature decides the class."""
+    rng = np.random.default_rng(seed)
+    numbers = rng.random((rows, 4))
+    label = numbers[np.arange(rows), np.arange(rows) // period % 4] > 0.5
+    return stream(label ^ (rng.random(rows) < 0.05), numbers, rng.integers(0, 5, rows))
+
+
+def questions(numbers=None, categories=None):
+    """Rows to predict and not to learn."""
+    rows = len(categories if numbers is None else numbers)
+    return stream(np.zeros(rows), numbers, categories).having(weight=np.zeros(rows))
+
+
+def rules_of(driver):
+    schema = driver.schema
+    categories = [[f"v{code}" for code in range(100)]] * len(schema.nominal)
+    classes = [f"k{code}" for code in range(driver.classes)]
+    return driver.members[0].rules(Names(schema.numeric, schema.nominal, categories, classes))
