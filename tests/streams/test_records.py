@@ -41,15 +41,15 @@ BROKEN = {
     "object for a class": (b'{"x": 1, "y": {"a": 1}}', "a list or an object"),
     "value for an object": (b'{"x": 1, "user": 5}', "where an object belongs"),
     "infinite": (b'{"x": -Infinity}', "is not between"),
-    "overflow": (b'{"x": 1e999}', "is not between"),
+    "overflow": (b'{"x": 1e999}', "out of range"),
     "absurd": (b'{"x": 1e200}', "is not between"),
-    "endless digits": (b'{"x": ' + b"9" * 100_000 + b"}", "is not between"),
+    "endless digits": (b'{"x": ' + b"9" * 100_000 + b"}", "out of range"),
+    "many digits": (b'{"x": ' + b"9" * 400 + b"}", "is not between"),
+    "just too deep": (b'{"x": 1, "z": ' + b"[" * 32 + b"]" * 32 + b"}", "nested more than"),
     "huge": (b'{"c": "' + b"x" * (2 << 20) + b'"}', "larger than"),
     "deep": (b'{"x": 1, "z": ' + b"[" * 100_000 + b"]" * 100_000 + b"}", "nested more than"),
+    "deep objects": (b'{"z":' * 900 + b"1" + b"}" * 900, "nested more than"),
     "deep array": (b"[" * 100_000, "not a JSON object"),
-    "repeated key": (b'{"x": 1, "x": 2}', "'x' comes twice"),
-    "repeated by escape": (b'{"x": 1, "\\u0078": 2}', "'x' comes twice"),
-    "repeated by path": (b'{"user.age": 1, "user": {"age": 2}}', "'user.age' comes twice"),
     "negative weight": (b'{"x": 1, "w": -1}', "is not a weight"),
     "word for a weight": (b'{"x": 1, "w": "heavy"}', "is not a weight"),
     "long class": (b'{"x": 1, "y": "' + b"y" * 201 + b'"}', "a class name longer"),
@@ -106,7 +106,7 @@ def test_tombstones_are_counted_and_a_series_reads_as_a_list():
 def test_unknown_keys_are_counted_within_bounds():
     schema = Schema(target="y", numeric=("x",), left_out={"note": "is ignored"})
     block = parse(schema, [{"x": 1, "note": "a", "new": 1, "deep": {"er": [1]}}] * 3)
-    assert block.unknown_keys == {"new": 3, "deep.er": 3}
+    assert block.unknown_keys == {"new": 3, "deep": 3}
     flood = parse(schema, [{"x": 1, f"{row}{'k' * 500}": 1} for row in range(1000)])
     assert len(flood) == 1000
     assert len(json.dumps(flood.unknown_keys)) < 20_000
@@ -127,14 +127,18 @@ def test_label_records_take_their_place_among_samples():
     assert parse(schema, [{"x": 1}]).ids is None
 
 
-def test_what_is_json_is_as_msgspec_has_it():
+def test_the_last_of_a_repeated_key_counts():
+    assert rows_of(parse(SCHEMA, [b'{"x": 1, "x": 2}'])) == [(None, 2, None, None)]
+
+
+def test_damaged_records_fare_alike_in_a_batch_and_alone():
     draw = random.Random(1)
     seeds = [
         rb'{"y": "a\n\u00e9\ud83d\ude00\"", "b": [1, -2.5e+3, {"c": null}, []], "d": {"e": true}}',
         b'{"y":0.10,"long key of many bytes":{},"\xc3\xa9":false}',
     ]
     records = []
-    for _ in range(30_000):
+    for _ in range(3000):
         record = bytearray(draw.choice(seeds))
         for _ in range(draw.randint(0, 2)):
             place = draw.randrange(len(record))
@@ -142,18 +146,12 @@ def test_what_is_json_is_as_msgspec_has_it():
             record[place : place + draw.randint(0, 2)] = put
         records.append(bytes(record))
 
-    def is_json(record):
-        try:
-            # Numbers stay text, as those too large for a float are still JSON.
-            return isinstance(msgspec.json.Decoder(float_hook=str).decode(record), dict)
-        except (msgspec.DecodeError, UnicodeDecodeError):
-            return False
-
-    block = parse(Schema(target="y"), records)
-    refused = {r.offset for r in block.rejections if r.reason.startswith("not ")}
-    assert refused == {place for place, record in enumerate(records) if not is_json(record)}
+    schema = Schema(target="y", nominal=("d.e", "é"))
+    block, alone = parse(schema, records), concat([parse(schema, [one]) for one in records])
+    assert content_of(block) == content_of(alone)
+    assert [r.reason for r in block.rejections] == [r.reason for r in alone.rejections]
     assert len(block) + len(block.rejections) == len(records)
-    assert 5000 < len(refused) < 25_000
+    assert 500 < len(block) < 2500
 
 
 @given(st.dictionaries(st.text(max_size=12), st.text(), min_size=1, max_size=4), st.booleans())

@@ -14,9 +14,9 @@ def take(block: PackedBlock, rows: Longs) -> PackedBlock:
     """Some rows, in the order given. Rejections and counts belong to no row, and stay behind."""
     return PackedBlock(
         numbers=block.numbers[rows],
-        categories=[_take_coded(column, rows) for column in block.categories],
+        categories=[take_coded(column, rows) for column in block.categories],
         words=take_ragged(block.words, rows),
-        labels=_take_coded(block.labels, rows),
+        labels=take_coded(block.labels, rows),
         weights=None if block.weights is None else block.weights[rows],
         ids=None if block.ids is None else take_ragged(block.ids, rows),
         origins=None if block.origins is None else take_origins(block.origins, rows),
@@ -63,7 +63,7 @@ def _no_ids(count: int) -> Strings:
     return Strings(np.zeros(count + 1, np.int64), np.zeros(0, np.uint8))
 
 
-def _take_coded(column: Coded, rows: Longs) -> Coded:
+def take_coded(column: Coded, rows: Longs | slice) -> Coded:
     """Unused names are dropped, or they would pile up in a buffer that is cut and refilled."""
     codes = column.codes[rows]
     used = np.zeros(len(column.names) + 1, np.bool_)

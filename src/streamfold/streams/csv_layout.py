@@ -1,8 +1,9 @@
 """How a CSV file is laid out: its delimiter, its header and its decimal mark."""
 
+import math
 import re
 from collections import Counter
-from itertools import pairwise
+from itertools import dropwhile, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -11,18 +12,19 @@ from streamfold.errors import StreamfoldError
 from streamfold.schemas import limits
 from streamfold.schemas.arrays import Flags, Floats
 from streamfold.schemas.job import Job
-from streamfold.streams.cells import COMMA, SPACE, Cells
+from streamfold.streams.blocks import take_coded
+from streamfold.streams.delimited import Dialect, Lines
+from streamfold.streams.inference import first_rows
 from streamfold.streams.names import class_name
-from streamfold.streams.numbers import Notation, read_numbers
+from streamfold.streams.numbers import Notation, read_number
 from streamfold.streams.readers import DelimitedReader
-from streamfold.streams.splitting import Dialect, Split, split_rows
-from streamfold.streams.table import TextTable, shown
+from streamfold.streams.table import Fault, Table, shown
 from streamfold.streams.text import Text
 
-_DELIMITERS = b"\t;|, "
+_DELIMITERS = "\t;|, "
 _ROWS = 200
+_HEAD_CELLS = 10_000
 _TITLE_ROWS = 30
-_SEMICOLON = ord(";")
 # 1,234 and 1.234 may be a thousand or so, or one and a bit. Other numbers show their mark.
 _OPEN = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")
 _MARKED = {
@@ -31,78 +33,95 @@ _MARKED = {
 }
 
 
-class _Head(NamedTuple):
-    """The first rows, a possible header and title among them."""
+class _Row(NamedTuple):
+    cells: list[str]
+    # It is on lines first:stop, counted from 0.
+    first: int
+    stop: int
 
-    split: Split
-    numbers: Floats
+    @property
+    def reach(self) -> int:
+        """Its width, less the empty cells at its end."""
+        return next(size for size in range(len(self.cells), 0, -1) if self.cells[size - 1])
 
-    def cells(self, row: int) -> list[str]:
-        data, starts, ends = self.split.grid
-        return [text.strip() for text in Cells(data, starts[row], ends[row]).texts()]
+
+class _Head:
+    """The first rows, a possible header and title among them, all of one width."""
+
+    def __init__(self, rows: list[_Row], width: int) -> None:
+        self.rows = rows
+        self.cells = [(row.cells + [""] * width)[:width] for row in rows]
+        self.numbers = np.array([[*map(_any_number, cells)] for cells in self.cells])
 
     def column(self, column: int, first: int) -> list[str]:
-        data, starts, ends = self.split.grid
-        return Cells(data, starts[first:, column], ends[first:, column]).texts()
+        return [cells[column] for cells in self.cells[first:]]
 
 
 def csv_reader(text: Text, job: Job) -> DelimitedReader:
     text.decoded(len(text.lines), lines=limits.INFERENCE_ROWS)
-    comments = re.match(rb"(#[^\n]*\n|\s*\n)*", text.lines)
-    dialect, width = _dialect(text, comments.end() if comments else 0)
+    lines = Lines(text.lines, ended=True, most=10 * _ROWS)
+    dialect, width = _dialect(lines)
     if width > 2 * limits.FEATURES:
         raise StreamfoldError(
             f"{text.name} has {width:,} columns; the limit is {limits.FEATURES:,} features."
         )
-    head = _head(text, dialect, width)
+    head = _Head(_first_rows(lines, dialect), width)
+    if not head.rows:
+        raise StreamfoldError(f"{text.name} has no rows that can be read as CSV.")
     row = _header_row(head, width)
     if _is_header(head, row, job):
-        names = _names(head, row, text)
-        split = head.split
-        header = text.lines[split.row_starts[row] : split.row_ends[row]]
-        size = text.lines.index(b"\n", split.row_ends[row]) + 1
-        text.consume(size, text.lines.count(b"\n", 0, size))
+        _, first, stop = head.rows[row]
+        names, header = _names(head, row, text), lines.raw(first, stop)
+        text.consume(lines.starts[stop], stop)
     else:
         names, header = _numbered([""] * width), b""
     reader = DelimitedReader(text, dialect, names, header)
-    reader.notations = _notations(reader.sample(), dialect, job, text.name)
+    if job.decimal is not None:
+        reader.notations = dict.fromkeys(names, Notation[job.decimal.upper()])
+    elif dialect.delimiter == "," and b'"' not in text.lines:
+        reader.notations = dict.fromkeys(names, Notation.POINT)
+    else:
+        reader.notations = _notations(reader.sample(), dialect, job, text.name)
     return reader
 
 
-def _dialect(text: Text, start: int) -> tuple[Dialect, int]:
+def _first_rows(lines: Lines, dialect: Dialect) -> list[_Row]:
+    rows: list[_Row] = []
+    line = size = 0
+    while line < lines.count and len(rows) < _ROWS and (size < _HEAD_CELLS or len(rows) < 12):
+        cells, taken = lines.cells(line, dialect) or ([], 1)
+        if not isinstance(cells, Fault) and any(cells):
+            rows.append(_Row(cells, line, line + taken))
+            size += len(cells)
+        line += taken
+    return rows
+
+
+def _dialect(lines: Lines) -> tuple[Dialect, int]:
     """The delimiter that cuts the most rows into one number of cells, and that number."""
-    lines = text.lines[start:] or text.lines
-    best, best_share = (Dialect(COMMA), 1), 0.0
+    best, best_share = (Dialect(","), 1), 0.0
+    start = lines.raw(0, min(_ROWS, lines.count))
     for delimiter in _DELIMITERS:
-        if delimiter not in lines or (delimiter == SPACE and best_share):
+        if ord(delimiter) not in start or (delimiter == " " and best_share):
             continue
-        dialect = Dialect(delimiter)
-        filled = split_rows(lines, dialect, (_ROWS, 0), ended=True)[0].widths
-        if not len(filled) or filled.max() < 2:
+        rows = _first_rows(lines, Dialect(delimiter))
+        rows = list(dropwhile(lambda row: row.cells[0].startswith("#"), rows)) or rows
+        # Empty cells at the end of a row count only as far as some row fills them.
+        room = max((row.reach for row in rows), default=0)
+        widths = [min(len(row.cells), room) for row in rows]
+        if room < 2:
             continue
-        # Rows that end in empty cells are as wide as the others, but only with room for them.
-        room = min(filled.max(), 2 * limits.FEATURES + 1)
-        widths = split_rows(lines, dialect, (_ROWS, room), ended=True)[0].widths
-        counts = Counter(widths[widths > 1].tolist())
+        counts = Counter(width for width in widths if width > 1)
         width, count = max(counts.items(), key=lambda pair: pair[::-1])
-        reach = filled[widths == width].max()
-        share = count / len(widths)
-        if share > best_share + 0.1 * (best_share > 0.5):
-            best, best_share = (dialect, int(max(reach, 2))), share
+        reach = max(row.reach for row, own in zip(rows, widths, strict=True) if own == width)
+        if count / len(rows) > best_share + 0.1 * (best_share > 0.5):
+            best, best_share = (Dialect(delimiter), max(reach, 2)), count / len(rows)
     return best
 
 
-def _head(text: Text, dialect: Dialect, width: int) -> _Head:
-    split = split_rows(text.lines, dialect, (_ROWS, width), ended=True)[0]
-    if not len(split.widths):
-        raise StreamfoldError(f"{text.name} is empty.")
-    split.grid.ends[split.widths < 0] = split.grid.starts[split.widths < 0] = 0
-    columns = list(range(width))
-    point, comma = (
-        read_numbers(split.grid, columns, [notation] * width)
-        for notation in (Notation.POINT, Notation.COMMA)
-    )
-    return _Head(split, np.where(np.isinf(point), comma, point))
+def _any_number(text: str) -> float:
+    number = read_number(text, Notation.POINT)
+    return read_number(text, Notation.COMMA) if math.isinf(number) else number
 
 
 def _numeric_columns(numbers: Floats) -> Flags:
@@ -111,23 +130,23 @@ def _numeric_columns(numbers: Floats) -> Flags:
 
 def _header_row(head: _Head, width: int) -> int:
     """The first row that is more than a title or a comment."""
-    split = head.split
-    count = min(_TITLE_ROWS, max(1, len(split.widths) - 1))
-    filled = (split.grid.ends > split.grid.starts)[:count].sum(axis=1)
-    numeric = _numeric_columns(head.numbers[min(count, len(split.widths) // 2) :])
-    full = [row for row in range(count) if filled[row] > width / 2 and split.widths[row] <= width]
+    rows = head.rows
+    count = min(_TITLE_ROWS, max(1, len(rows) - 1))
+    filled = [sum(map(bool, cells)) for cells in head.cells]
+    numeric = _numeric_columns(head.numbers[min(count, len(rows) // 2) :])
+    full = [row for row in range(count) if filled[row] > width / 2 and rows[row].reach <= width]
     for row, following in pairwise(full):
         # A wide title is known by the header below it, with words where numbers belong.
         header_follows = numeric.any() and np.isinf(head.numbers[following, numeric]).all()
-        set_apart = split.lines[following] > split.lines[row] + 1 or filled[row] < filled[following]
-        is_comment = head.cells(row)[0].startswith("#") and filled[row] < width
-        if not (is_comment or (header_follows and (set_apart or head.cells(row)[0][:1] == "#"))):
+        set_apart = rows[following].first > rows[row].stop or filled[row] < filled[following]
+        is_comment = head.cells[row][0].startswith("#") and filled[row] < width
+        if not (is_comment or (header_follows and (set_apart or head.cells[row][0][:1] == "#"))):
             return row
     return full[-1] if full else 0
 
 
 def _is_header(head: _Head, row: int, job: Job) -> bool:
-    cells, numbers, body = head.cells(row), head.numbers[row], head.numbers[row + 1 :]
+    cells, numbers, body = head.cells[row], head.numbers[row], head.numbers[row + 1 :]
     if not len(body) or {job.target, job.id, *job.ignore, *job.nominal, *job.text} & {*cells}:
         return True
     numeric = _numeric_columns(body)
@@ -148,14 +167,14 @@ def _is_header(head: _Head, row: int, job: Job) -> bool:
 
 
 def _names(head: _Head, row: int, text: Text) -> list[str]:
-    names = head.cells(row)
+    names = head.cells[row].copy()
     if names[0].startswith("# "):
         names[0] = names[0][1:].strip()
-    if head.split.widths[row] == len(names) - 1 and not names[-1]:
+    if len(head.rows[row].cells) == len(names) - 1:
         firsts = head.column(0, row + 1)
         if len(set(firsts)) < len(firsts):
             raise StreamfoldError(
-                f"The header of {text.name}, on line {head.split.lines[row] + 1}, names "
+                f"The header of {text.name}, on line {head.rows[row].first + 1}, names "
                 f"{len(names) - 1} columns, but the rows have {len(names)}. Name them all."
             )
         # R writes the rows' own names first, with no heading.
@@ -164,7 +183,7 @@ def _names(head: _Head, row: int, text: Text) -> list[str]:
     name, count = Counter(names).most_common(1)[0]
     if count > 1:
         raise StreamfoldError(
-            f"The header of {text.name}, on line {head.split.lines[row] + 1}, has {shown(name)} "
+            f"The header of {text.name}, on line {head.rows[row].first + 1}, has {shown(name)} "
             f"{count} times. Give each column a name of its own."
         )
     return names
@@ -174,16 +193,12 @@ def _numbered(names: list[str]) -> list[str]:
     return [name or f"column{number}" for number, name in enumerate(names, 1)]
 
 
-def _notations(sample: TextTable, dialect: Dialect, job: Job, file: str) -> dict[str, Notation]:
-    if job.decimal is not None:
-        return dict.fromkeys(sample.names, Notation[job.decimal.upper()])
-    rows = sample.sound_rows()[: limits.INFERENCE_ROWS]
-    if dialect.delimiter == COMMA and b'"' not in sample.source:
-        return dict.fromkeys(sample.names, Notation.POINT)
+def _notations(sample: Table, dialect: Dialect, job: Job, file: str) -> dict[str, Notation]:
+    rows = first_rows(sample, sample.faults)
     shown_marks: dict[str, Notation] = {}
     undecided: dict[str, str] = {}
     for name in sample.names:
-        texts = sample.texts(name, rows).names[:_ROWS]
+        texts = take_coded(sample.texts(name), rows).names[:_ROWS]
         votes = Counter(
             notation
             for text in texts
@@ -194,7 +209,7 @@ def _notations(sample: TextTable, dialect: Dialect, job: Job, file: str) -> dict
             shown_marks[name] = votes.most_common(1)[0][0]
         elif name not in (*job.ignore, *job.nominal, *job.text):
             for text in filter(_OPEN.fullmatch, texts):
-                if "," in text or dialect.delimiter == _SEMICOLON:
+                if "," in text or dialect.delimiter == ";":
                     undecided.setdefault(name, text)
     marks = set(shown_marks.values())
     if undecided and len(marks) != 1:
@@ -207,5 +222,5 @@ def _notations(sample: TextTable, dialect: Dialect, job: Job, file: str) -> dict
     if len(marks) == 1:
         usual = marks.pop()
     else:
-        usual = Notation.PLAIN if marks or dialect.delimiter != COMMA else Notation.POINT
+        usual = Notation.PLAIN if marks or dialect.delimiter != "," else Notation.POINT
     return dict.fromkeys(sample.names, usual) | shown_marks

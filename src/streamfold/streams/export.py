@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 
 from streamfold.schemas.job import Job
+from streamfold.streams.blocks import take_coded
 from streamfold.streams.inference import declared_kinds, first_rows, profiles
 from streamfold.streams.json_table import JsonTable
 from streamfold.streams.numbers import read_number
@@ -28,10 +29,10 @@ _INTEGER = re.compile(r"-?[1-9]\d*", re.A)
 def export_json(path: str, job: Job) -> Iterator[pl.Series]:
     reader = open_reader(path, job)
     sample = reader.sample()
-    writers = None if isinstance(sample, JsonTable) else _writers(sample, job)
+    writers = {} if isinstance(sample, JsonTable) else _writers(sample, job)
     for table in reader.tables(None):
-        if writers is None:
-            yield pl.Series("value", list(map(table.raw, range(len(table)))), pl.Binary)
+        if isinstance(table, JsonTable):
+            yield pl.Series("value", table.records, pl.Binary)
         else:
             yield _objects(table, writers)
 
@@ -79,7 +80,7 @@ def _numbers(table: Table, name: str) -> pl.Series:
     odd = np.flatnonzero(np.abs(numbers) >= _EXACT)
     if not len(odd):
         return texts
-    written = table.texts(name, odd)
+    written = take_coded(table.texts(name), odd)
     firsts = odd[np.unique(written.codes, return_index=True)[1]]
     spelled = list(map(_large_number, written.names, numbers[firsts].tolist()))
     return texts.scatter(odd, pl.Series(spelled).gather(written.codes))

@@ -1,8 +1,7 @@
 """polars and pandas frames, (X, y) and Parquet files, as tables."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -10,68 +9,11 @@ import polars as pl
 
 from streamfold.errors import StreamfoldError
 from streamfold.schemas import limits
-from streamfold.schemas.arrays import Flags, Floats
 from streamfold.schemas.features import Schema
-from streamfold.streams.cells import Cells, padded
-from streamfold.streams.numbers import Grid, Notation, read_numbers
-from streamfold.streams.readers import TABLE_ROWS
-from streamfold.streams.strings import strings_of
-from streamfold.streams.table import TABLE_CELLS, Fault, Kind, Table, shown
+from streamfold.streams.frame_table import FrameTable, as_text
+from streamfold.streams.table import TABLE_ROWS, Kind, Table, shown, table_rows
 
 _TABLE_BYTES = 1 << 26
-
-
-@dataclass(kw_only=True)
-class FrameTable(Table):
-    frame: pl.DataFrame
-    _cells: dict[str, Cells] = field(default_factory=dict)
-
-    def __len__(self) -> int:
-        return self.frame.height
-
-    def cells(self, name: str) -> Cells:
-        if name not in self._cells:
-            starts, data = strings_of(_as_text(self.frame[name]))
-            if len(data) >= 1 << 31:
-                raise StreamfoldError(f"{shown(name)} has over 2 GB of text in {len(self):,} rows.")
-            bounds = starts.astype(np.int32)
-            self._cells[name] = Cells(padded(data.data), bounds[:-1], bounds[1:])
-        return self._cells[name]
-
-    def numbers(self, names: Sequence[str]) -> Floats:
-        if not names:
-            return np.empty((len(self), 0))
-        columns = [self._as_numbers(name) for name in names]
-        numbers = pl.DataFrame(columns).to_numpy(order="c", writable=True)
-        # Adding 0 makes -0 and 0 one value, as they are in text.
-        numbers += 0.0
-        return numbers
-
-    def raw(self, row: int) -> bytes:
-        cells = self.frame.slice(row, 1).iter_columns()
-        return pl.DataFrame([_as_text(cell) for cell in cells]).write_ndjson().rstrip().encode()
-
-    def quoted(self, name: str) -> Flags:
-        column = self.frame[name]
-        return (column.is_not_null() & (column.dtype == pl.String)).to_numpy()
-
-    def compound(self, name: str) -> Flags:
-        column = self.frame[name]
-        return (column.is_not_null() & column.dtype.is_nested()).to_numpy()
-
-    def misshapen(self, names: Sequence[str]) -> dict[int, Fault]:
-        for name in names:
-            if self.frame[name].dtype.is_nested():
-                raise StreamfoldError(f"The column {shown(name)} holds lists, not single values.")
-        return {}
-
-    def _as_numbers(self, name: str) -> pl.Series:
-        column = self.frame[name]
-        if column.dtype.is_integer() or column.dtype.is_float():
-            return column.cast(pl.Float64)
-        data, starts, ends = self.cells(name)
-        grid = Grid(data, starts.reshape(-1, 1), ends.reshape(-1, 1))
-        return pl.Series(name, read_numbers(grid, [0], [Notation.PLAIN])[:, 0])
 
 
 class FrameReader:
@@ -131,7 +73,7 @@ def _reading(name: str) -> Iterator[None]:
 
 def _capacity(frame: pl.DataFrame) -> int:
     by_size = _TABLE_BYTES * frame.height // max(1, int(frame.estimated_size()))
-    return min(TABLE_ROWS, 1 + TABLE_CELLS // max(1, frame.width), 1 + by_size)
+    return min(table_rows(frame.width), 1 + by_size)
 
 
 def _table(frame: pl.DataFrame, before: int) -> FrameTable:
@@ -182,7 +124,7 @@ def _column(name: str, values: Any) -> pl.Series:
         return values.alias(name)
     kind = getattr(values, "dtype", None)
     if str(kind) == "category":
-        categories = _as_text(_column(name, values.cat.categories.to_series()))
+        categories = as_text(_column(name, values.cat.categories.to_series()))
         codes = pl.Series(values.cat.codes.to_numpy()).replace(-1, None)
         return categories.gather(codes).cast(pl.Categorical)
     if hasattr(values, "isna") and not (isinstance(kind, np.dtype) and kind.kind in "biufMm"):
@@ -211,15 +153,3 @@ def _flat(column: pl.Series) -> Iterator[pl.Series]:
         return
     for part in column.struct.unnest().iter_columns():
         yield from _flat(part.alias(f"{column.name}.{part.name}"))
-
-
-def _as_text(column: pl.Series) -> pl.Series:
-    if column.dtype.is_nested():
-        return pl.Series(column.name, dtype=pl.String).extend_constant(None, len(column))
-    if column.dtype == pl.Object:
-        return _as_text(_column(column.name, column.to_numpy()))
-    if column.dtype == pl.Binary:
-        return column.bin.encode("hex")
-    if column.dtype == pl.Duration:
-        return (column.dt.total_microseconds() / 1e6).cast(pl.String)
-    return (column.fill_nan(None) if column.dtype.is_float() else column).cast(pl.String)

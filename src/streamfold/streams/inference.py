@@ -6,12 +6,13 @@ import numpy as np
 
 from streamfold.errors import StreamfoldError
 from streamfold.schemas import limits
-from streamfold.schemas.arrays import Flags, Longs
+from streamfold.schemas.arrays import Longs
 from streamfold.schemas.features import Schema
 from streamfold.schemas.job import Job
 from streamfold.schemas.spec import suggestion
+from streamfold.streams.blocks import take_coded
 from streamfold.streams.json_table import JsonTable
-from streamfold.streams.packing import find_faults
+from streamfold.streams.packing import pack
 from streamfold.streams.profile import Profile, Verdict
 from streamfold.streams.table import TABLE_CELLS, Fault, Kind, Table, shown
 
@@ -24,7 +25,7 @@ def infer(table: Table, job: Job) -> Schema:
     _check_names(table, job, _roles(job, target), target)
     schema = _schema(table, job, target, rows)
     # Rows that this schema rejects must have no say in it.
-    faults = find_faults(table, schema)[0]
+    faults = pack(table, schema)[1]
     if not faults.keys().isdisjoint(rows.tolist()):
         schema = _schema(table, job, target, _first(table, faults, job))
     return schema
@@ -73,7 +74,7 @@ def _target(table: Table, job: Job, rows: Longs) -> str:
     candidates = [name for name in table.names if name not in others]
     if not candidates:
         raise StreamfoldError(f"{job.source} has no column left to predict.")
-    if not _has_value(table, candidates[-1])[rows].any():
+    if not any(take_coded(table.texts(candidates[-1]), rows).names):
         raise StreamfoldError(
             f"The last column of {job.source}, {shown(candidates[-1])}, has no values in the "
             "first rows. Name the column to predict with --target."
@@ -159,15 +160,12 @@ def _own_columns(table: Table, target: str, rows: Longs) -> list[str]:
     """The columns, less the keys that only broken or stray records have."""
     if not isinstance(table, JsonTable):
         return table.names
-    present = table.kinds[rows] != 0
-    counts = present.sum(axis=0)
+    present = np.array([table.present(name) for name in table.names]).reshape(-1, len(table))
+    usual = present[present[:, rows].mean(axis=1) > 0.5]
     # A stray record shares no key with the usual ones.
-    usual = present[:, counts > len(rows) / 2].any(axis=1)
-    if usual.any():
-        counts = present[usual].sum(axis=0)
-    return [
-        name for name, count in zip(table.names, counts, strict=True) if count or name == target
-    ]
+    own = rows[usual[:, rows].any(axis=0)] if len(usual) else rows
+    wanted = present[:, own].any(axis=1) | ~present.any(axis=1)
+    return [name for name, keep in zip(table.names, wanted, strict=True) if keep or name == target]
 
 
 def _check_features(schema: Schema, job: Job) -> None:
@@ -181,11 +179,6 @@ def _check_features(schema: Schema, job: Job) -> None:
             f"{job.source} has no features to predict {shown(schema.target)} from."
             + "".join(reasons)
         )
-
-
-def _has_value(table: Table, name: str) -> Flags:
-    cells = table.cells(name)
-    return cells.ends > cells.starts
 
 
 def _listed(names: list[str]) -> str:

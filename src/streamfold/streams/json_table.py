@@ -1,228 +1,205 @@
 """JSON records as a table. A nested member's column is its path: `user.age`."""
 
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+import contextlib
+import struct
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import accumulate
-from typing import NamedTuple
+from types import NoneType
+from typing import Any
 
 import msgspec
 import numpy as np
+import polars as pl
 
-from streamfold.compiled import kernel
 from streamfold.schemas import limits
-from streamfold.schemas.arrays import Bytes, Flags, Ints, Longs
+from streamfold.schemas.arrays import Flags, Floats, Longs
+from streamfold.schemas.blocks import MISSING, Coded
 from streamfold.schemas.features import Schema
-from streamfold.streams.cells import Cells
-from streamfold.streams.json_scan import (
-    ABSENT,
-    ARRAY,
-    BLANK,
-    NULL,
-    OBJECT,
-    OVERSIZED,
-    REPEATED_KEY,
-    ROOT,
-    SOUND,
-    STRING,
-    TOO_DEEP,
-    Scan,
-    scan_records,
-)
-from streamfold.streams.numbers import Grid
+from streamfold.streams.json_objects import Objects, decode_records, nested_objects
+from streamfold.streams.numbers import read_number
 from streamfold.streams.packing import used_columns
-from streamfold.streams.table import NO_VALUES, TABLE_CELLS, TOO_LARGE, Fault, TextTable, shown
+from streamfold.streams.table import NO_VALUES, Fault, Table, table_rows
 
-# Of the keys outside the schema, a block names this many, and this much of each.
+# Of the keys outside the schema, a table names this many, and this much of each.
 _UNKNOWN_KEYS = 100
 _UNKNOWN_KEY_LENGTH = 100
 _PATH_LENGTH = 1000
-_LEFT_OUT, _UNKNOWN = -1, -2
-
-
-class Records:
-    """Scanned records. Those picked from them make a table."""
-
-    def __init__(self, source: bytes, starts: Longs, ends: Longs) -> None:
-        self.source, self.starts, self.ends = source, starts, ends
-        self.scan = scan_records(source, starts, ends)
-        self.paths, self.key_paths = _paths(self.scan)
-
-    def filled(self) -> Longs:
-        """The records that are more than white space."""
-        return np.flatnonzero(self.scan.verdicts != BLANK)
-
-    def sample(self) -> "JsonTable":
-        """The first records, with every column that they have."""
-        names = self._columns()
-        count = min(2 * limits.INFERENCE_ROWS, 1 + TABLE_CELLS // max(1, len(names)))
-        return self.table(names, self.filled()[:count])
-
-    def for_schema(self, schema: Schema, picked: Longs) -> "JsonTable":
-        # A column that was left out for being empty is counted, should it ever have values.
-        left_out = [name for name, reason in schema.left_out.items() if reason != NO_VALUES]
-        names = used_columns(schema)
-        parents = sorted(_parents(tuple(names)).intersection(self.paths).difference(left_out))
-        table = self.table(names + parents, picked, left_out)
-        for column, name in enumerate(parents, len(names)):
-            kinds = table.kinds[:, column]
-            for row in np.flatnonzero((kinds > NULL) & (kinds < OBJECT)).tolist():
-                table.faults.setdefault(row, Fault("one value, where an object belongs", name))
-        # Nearly every record has the first column, and only the others need a closer look.
-        rows = np.flatnonzero(table.kinds[:, 0] == ABSENT)
-        for row in rows[~table.kinds[rows].any(axis=1)].tolist():
-            table.faults.setdefault(row, Fault("has none of the stream's columns"))
-        return table
-
-    def _columns(self) -> list[str]:
-        """Every path that leads to something other than an object."""
-        members, count = self.scan.members, self.scan.first_members[-1]
-        paths, kinds = self.key_paths[members.keys[:count]], members.kinds[:count]
-        objects = np.bincount(paths[kinds == OBJECT], minlength=len(self.paths))
-        values = np.bincount(paths[(kinds != OBJECT) & (kinds != NULL)], minlength=len(self.paths))
-        nulls = np.bincount(paths[kinds == NULL], minlength=len(self.paths))
-        wanted = (values > objects) | ((nulls > 0) & (objects == 0))
-        if wanted.sum() > limits.FEATURES:
-            # One odd record must not put the stream over the limit.
-            wanted &= (values + nulls > 1) | (len(self.starts) == 1)
-        return [self.paths[path] for path in np.flatnonzero(wanted)]
-
-    def table(self, names: list[str], picked: Longs, left_out: Collection[str] = ()) -> "JsonTable":
-        known = dict.fromkeys(left_out, _LEFT_OUT) | {name: at for at, name in enumerate(names)}
-        columns = np.array([known.get(path, _UNKNOWN) for path in self.paths], np.int32)
-        shape = len(picked), len(names)
-        grid = Grid(self.scan.data, np.zeros(shape, np.int32), np.zeros(shape, np.int32))
-        placed = _Placed(
-            grid,
-            np.zeros(shape, np.uint8),
-            np.full(len(columns), -1, np.int64),
-            np.empty(len(picked), np.int32),
-        )
-        _place(self.scan, picked, self.key_paths, columns, placed)
-        table = JsonTable(
-            names=names,
-            grid=grid,
-            source=self.source,
-            row_starts=self.starts[picked],
-            row_ends=self.ends[picked],
-            kinds=placed.kinds,
-            records=self,
-            picked=picked,
-            unknown=columns == _UNKNOWN,
-        )
-        verdicts = self.scan.verdicts[picked]
-        for row in np.flatnonzero(verdicts != SOUND).tolist():
-            if verdicts[row] == REPEATED_KEY:
-                path = self.paths[placed.repeated[row]][:_UNKNOWN_KEY_LENGTH]
-                table.faults[row] = Fault(f"the key {shown(path)} comes twice", path)
-            else:
-                table.faults[row] = _explained(verdicts[row], table.raw(row))
-        table.find_undecodable()
-        return table
 
 
 @dataclass(kw_only=True)
-class JsonTable(TextTable):
-    kinds: Bytes  # [rows, columns]
-    records: Records
-    picked: Longs
-    unknown: Flags  # per path
+class JsonTable(Table):
+    records: list[bytes]
+    # Each column's decoded values. None is null or absent.
+    values: dict[str, list[Any]] = field(default_factory=dict)
+    unknown: dict[str, list[Any]] = field(default_factory=dict)
+    # Columns that are known by now to hold no list or object.
+    _flat: set[str] = field(default_factory=set)
+
+    def __len__(self) -> int:
+        return len(self.records)
+
+    def numbers(self, names: Sequence[str]) -> Floats:
+        numbers = np.empty((len(self), len(names)))
+        for place, name in enumerate(names):
+            try:
+                numbers[:, place] = _floats(msgspec.convert(self.values[name], list[float | None]))
+                self._flat.add(name)
+            except msgspec.ValidationError:
+                values = self.values[name]
+                numbers[:, place] = _floats([x if type(x) is float else _number(x) for x in values])
+        # Adding 0 makes -0 and 0 one value.
+        numbers += 0.0
+        return numbers
+
+    def strings(self, name: str) -> pl.Series:
+        values = self.values[name]
+        if not set(map(type, values)) <= {str, NoneType}:
+            values = list(map(_text, values))
+        return pl.Series(values, dtype=pl.String)
+
+    def texts(self, name: str) -> Coded:
+        values = self.values[name]
+        kinds = set(map(type, values)) - {NoneType}
+        if kinds.isdisjoint((list, dict)):
+            self._flat.add(name)
+        # Python holds True, 1 and 1.0 equal, so values of mixed types are told apart as text.
+        if len(kinds) > 1 or name not in self._flat:
+            values = list(map(_text, values))
+        distinct = [value for value in dict.fromkeys(values) if value is not None]
+        numbers = {None: MISSING, **dict(zip(distinct, range(len(distinct)), strict=True))}
+        codes = np.fromiter(map(numbers.__getitem__, values), np.int32, len(values))
+        return Coded(codes, [_text(value) or "" for value in distinct])
+
+    def text(self, name: str, row: int) -> str:
+        return _text(self.values[name][row]) or ""
+
+    def raw(self, row: int) -> bytes:
+        return self.records[row]
 
     def quoted(self, name: str) -> Flags:
-        return np.equal(self.kinds[:, self.columns[name]], STRING)
+        return np.array([type(value) is str for value in self.values[name]], np.bool_)
 
-    def compound(self, name: str) -> Flags:
-        return self.kinds[:, self.columns[name]] >= ARRAY
+    def compound(self, name: str) -> Longs:
+        values = self.values[name]
+        if name in self._flat or set(map(type, values)).isdisjoint((list, dict)):
+            return np.zeros(0, np.int64)
+        return np.flatnonzero([type(value) in (list, dict) for value in values])
 
-    def misshapen(self, names: Sequence[str]) -> dict[int, Fault]:
-        if self.kinds.max(initial=0) < ARRAY:
-            return {}
-        compound = self.kinds[:, [self.columns[name] for name in names]] >= ARRAY
-        return {
-            row: Fault("a list or an object, where one value belongs", names[place])
-            for row, place in reversed(np.argwhere(compound).tolist())
-        }
+    def present(self, name: str) -> Flags:
+        return np.array([value is not None for value in self.values[name]], np.bool_)
 
-    def unknown_keys(self, rows: Longs | None) -> dict[str, int]:
-        if not self.unknown.any():
-            return {}
-        scan, paths = self.records.scan, self.records.paths
-        counts = np.zeros(scan.keys.size[0], np.int64)
-        _count_values(scan, self.picked if rows is None else self.picked[rows], counts)
-        found: dict[str, int] = {}
-        key_paths = self.records.key_paths
-        for key in np.flatnonzero(self.unknown[key_paths] & (counts > 0))[:_UNKNOWN_KEYS]:
-            name = paths[key_paths[key]][:_UNKNOWN_KEY_LENGTH]
-            found[name] = found.get(name, 0) + int(counts[key])
-        return found
+    def unknown_keys(self, rejected: Mapping[int, Fault]) -> dict[str, int]:
+        counts: Counter[str] = Counter()
+        for key, values in self.unknown.items():
+            lost = sum(values[row] is not None for row in rejected)
+            counts[key[:_UNKNOWN_KEY_LENGTH]] += len(values) - values.count(None) - lost
+        return dict(+counts)
+
+    def add(self, name: str, values: list[Any]) -> None:
+        """{"a.b": 1} and {"a": {"b": 1}} have one column."""
+        if earlier := self.values.get(name):
+            values = [old if new is None else new for old, new in zip(earlier, values, strict=True)]
+        self.values[name] = values
 
 
-class _Placed(NamedTuple):
-    grid: Grid
-    kinds: Bytes
-    last_rows: Longs  # per path
-    repeated: Ints  # per row: the path that came twice
+def sample_table(records: list[bytes]) -> JsonTable:
+    """The first records, with every column that they have."""
+    objects, faults = decode_records(records)
+    if len(records) > (most := table_rows(len(objects.keys(most=limits.FEATURES)))):
+        return sample_table(records[:most])
+    table = JsonTable(names=[], records=records, faults=faults)
+    for name, values in _all_columns(objects, ""):
+        table.add(name, values)
+        if len(table.values) > 2 * limits.FEATURES:
+            break
+    table.names = list(table.values)
+    return table
 
 
-@lru_cache(maxsize=8)
-def _parents(names: tuple[str, ...]) -> frozenset[str]:
+def schema_table(records: list[bytes], schema: Schema) -> JsonTable:
+    """The records, with the columns that the schema uses."""
+    names = used_columns(schema)
+    objects, faults = decode_records(records, scalars=frozenset(names))
+    table = JsonTable(names=names, records=records, faults=faults)
+    # A column that was left out for being empty is counted, should it ever have values.
+    left_out = frozenset(name for name, why in schema.left_out.items() if why != NO_VALUES)
+    _gather(table, objects, "", left_out)
+    for name in table.names:
+        table.values.setdefault(name, [None] * len(records))
+    known = _parents(frozenset(table.names)).union(table.names)
+    for row in _empty_rows(table):
+        if row not in faults and known.isdisjoint(decode_records([records[row]])[0].keys()):
+            faults[row] = Fault("has none of the stream's columns")
+    return table
+
+
+def _all_columns(objects: Objects, prefix: str) -> Iterator[tuple[str, list[Any]]]:
+    for key in objects.keys(most=limits.FEATURES):
+        values = objects.column(key)
+        kinds = Counter(map(type, values))
+        if not kinds[dict] or len(values) - kinds[NoneType] > 2 * kinds[dict]:
+            yield prefix + key, values
+        # A long key with many keys below it would take memory by the square.
+        if kinds[dict] and len(prefix + key) < _PATH_LENGTH:
+            yield from _all_columns(nested_objects(values), f"{prefix}{key}.")
+
+
+def _gather(table: JsonTable, objects: Objects, prefix: str, left_out: frozenset[str]) -> None:
+    parents = _parents(frozenset(table.names))
+    # Sorted, so that a record's values never depend on the order of another's keys.
+    for key in sorted(objects.keys()):
+        path = prefix + key
+        is_known = path in table.columns or path in left_out
+        if path in table.columns:
+            table.add(path, objects.column(key))
+        if path in parents or path in _parents(left_out):
+            values = objects.column(key)
+            _gather(table, nested_objects(values), f"{path}.", left_out)
+            if path in parents and not is_known:
+                _check_objects(table, path, values)
+        elif not is_known and len(table.unknown) < _UNKNOWN_KEYS:
+            table.unknown[path] = objects.column(key)
+
+
+def _check_objects(table: JsonTable, path: str, values: list[Any]) -> None:
+    if not set(map(type, values)) <= {dict, NoneType}:
+        for row, value in enumerate(values):
+            if type(value) not in (dict, NoneType):
+                table.faults.setdefault(row, Fault("one value, where an object belongs", path))
+
+
+def _empty_rows(table: JsonTable) -> list[int]:
+    first, *others = table.values.values()
+    rows = [row for row, value in enumerate(first) if value is None] if None in first else []
+    for values in others:
+        rows = [row for row in rows if values[row] is None]
+    return rows
+
+
+@lru_cache(maxsize=16)
+def _parents(names: frozenset[str]) -> frozenset[str]:
     """The objects that these columns are members of."""
     parts = (name.split(".")[:-1] for name in names)
-    return frozenset(path for part in parts for path in accumulate(part, "{}.{}".format)) - {*names}
+    return frozenset(path for part in parts for path in accumulate(part, "{}.{}".format))
 
 
-def _paths(scan: Scan) -> tuple[list[str], Ints]:
-    """The distinct paths, and each key's. {"a.b": 1} and {"a": {"b": 1}} have the same one."""
-    keys, count = scan.keys, scan.keys.size[0]
-    texts = Cells(scan.data, keys.starts[:count], keys.ends[:count]).texts()
-    paths: list[str] = []
-    for text, scope in zip(texts, keys.scopes[:count].tolist(), strict=True):
-        if scope == ROOT:
-            paths.append(text)
-        else:
-            # A long key with many keys below it would otherwise take memory by the square.
-            parent = paths[scope] if len(paths[scope]) <= _PATH_LENGTH else f"…{scope}"
-            paths.append(f"{parent}.{text}")
-    numbers: dict[str, int] = {}
-    key_paths = [numbers.setdefault(path, len(numbers)) for path in paths]
-    return list(numbers), np.array(key_paths, np.int32)
+def _floats(values: list[float | None]) -> Floats:
+    # The quicker way, which takes no None.
+    with contextlib.suppress(struct.error):
+        return np.frombuffer(struct.pack(f"{len(values)}d", *values))
+    return np.fromiter(values, np.float64, len(values))
 
 
-def _explained(verdict: int, record: bytes) -> Fault:
-    if verdict == OVERSIZED:
-        return TOO_LARGE
-    if verdict == TOO_DEEP:
-        return Fault(f"nested more than {limits.NESTING} deep")
-    try:
-        msgspec.json.decode(record, type=dict[str, msgspec.Raw])
-    except (msgspec.ValidationError, RecursionError, UnicodeDecodeError):
-        return Fault("not a JSON object")
-    except msgspec.DecodeError as error:
-        return Fault(f"not JSON: {str(error).removeprefix('JSON is malformed: ').lower()}")
-    return Fault("not JSON")
+def _number(value: Any) -> float | None:
+    if type(value) is int and abs(value) <= limits.MAGNITUDE:
+        return value
+    return None if value is None else read_number(_text(value) or "")
 
 
-@kernel
-def _place(scan: Scan, picked: Longs, key_paths: Ints, columns: Ints, placed: _Placed) -> None:
-    members = scan.members
-    for row in range(len(picked)):
-        record = picked[row]
-        for index in range(scan.first_members[record], scan.first_members[record + 1]):
-            member = np.uint64(index)
-            path = np.uint64(key_paths[np.uint64(members.keys[member])])
-            if placed.last_rows[path] == row:
-                scan.verdicts[record], placed.repeated[row] = REPEATED_KEY, path
-                break
-            placed.last_rows[path] = row
-            if columns[path] >= 0:
-                column = np.uint64(columns[path])
-                placed.grid.starts[row, column] = members.starts[member]
-                placed.grid.ends[row, column] = members.ends[member]
-                placed.kinds[row, column] = members.kinds[member]
-
-
-@kernel
-def _count_values(scan: Scan, picked: Longs, counts: Longs) -> None:
-    for record in picked:
-        for member in range(scan.first_members[record], scan.first_members[record + 1]):
-            counts[scan.members.keys[member]] += NULL < scan.members.kinds[member] < OBJECT
+def _text(value: Any) -> str | None:
+    if value is None or type(value) in (list, dict):
+        return None
+    return str(value).lower() if type(value) is bool else str(value)

@@ -31,8 +31,10 @@ def class_name(text: str, keeps_na: bool = False) -> str | None:
         return None
     if lower in ("true", "false"):
         return lower
-    if _NUMBER.fullmatch(name):
-        return format(_EXACT.plus(Decimal(name)).normalize(_EXACT), "f")
+    if number := _NUMBER.fullmatch(name):
+        # A whole number keeps every digit. Any other is a float, as it is once read from JSON.
+        exact = repr(float(name)) if number[2] else name
+        return format(_EXACT.plus(Decimal(exact)).normalize(_EXACT), "f")
     return _shortened(name)
 
 
@@ -44,7 +46,7 @@ def canonical(texts: Coded, keeps_na: bool) -> Coded:
     names = [
         (_remembered_name if len(text) < 64 else class_name)(text, keeps_na) for text in texts.names
     ]
-    if names == texts.names:
+    if names == texts.names and len(set(names)) == len(names):
         return texts
     numbers: dict[str, int] = {}
     codes = [MISSING if name is None else numbers.setdefault(name, len(numbers)) for name in names]

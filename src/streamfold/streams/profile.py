@@ -10,6 +10,7 @@ from streamfold.errors import StreamfoldError
 from streamfold.schemas import limits
 from streamfold.schemas.arrays import Flags, Floats, Longs
 from streamfold.schemas.blocks import Coded
+from streamfold.streams.blocks import take_coded
 from streamfold.streams.names import canonical
 from streamfold.streams.table import NO_VALUES, Kind, Table, shown
 
@@ -44,7 +45,7 @@ class Profile:
         self._count = len(self._numbers) + self._words
 
     def verdict(self) -> Verdict:
-        if self._table.compound(self._name)[self._rows].sum() > self._count:
+        if np.isin(self._table.compound(self._name), self._rows).sum() > self._count:
             return Verdict(None, "holds lists")
         declared = self._table.declared.get(self._name)
         if declared == Kind.NOMINAL:
@@ -106,7 +107,7 @@ class Profile:
 
     @cached_property
     def _names(self) -> Coded:
-        return canonical(self._table.texts(self._name, self._rows), keeps_na=False)
+        return canonical(take_coded(self._table.texts(self._name), self._rows), keeps_na=False)
 
     @property
     def _first_word(self) -> int:

@@ -1,23 +1,29 @@
 """Readers turn a text into tables."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import closing
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import Protocol
 
 import numpy as np
+import polars as pl
 
 from streamfold.schemas import limits
+from streamfold.schemas.arrays import Flags
+from streamfold.schemas.blocks import Coded
 from streamfold.schemas.features import Schema
-from streamfold.streams.cells import NEWLINE
-from streamfold.streams.json_table import Records
+from streamfold.streams.delimited import Dialect, Lines, Rows, regular_rows
+from streamfold.streams.frame_table import FrameTable
+from streamfold.streams.json_table import JsonTable, sample_table, schema_table
 from streamfold.streams.numbers import Notation
-from streamfold.streams.splitting import BAD_SPARSE, OPEN_QUOTE, Dialect, split_rows
-from streamfold.streams.table import TABLE_CELLS, TOO_LARGE, Fault, Kind, Table, TextTable
+from streamfold.streams.table import Fault, Kind, Table, table_rows
 from streamfold.streams.text import Text
 
-TABLE_ROWS = 1 << 15
+_SAMPLE_ROWS = 2 * limits.INFERENCE_ROWS
 _TOTAL = re.compile(r"((grand )?totals?|sum):?", re.I)
+_DECIMAL_COMMA = re.compile(r"^(-?\d+),(\d+)$")
 
 
 class Reader(Protocol):
@@ -28,6 +34,25 @@ class Reader(Protocol):
         """Every row, once. A reader may leave out the columns that the schema does not use."""
 
     def progress(self) -> float | None: ...
+
+
+@dataclass(kw_only=True)
+class DelimitedTable(FrameTable):
+    source: Lines
+    rows: Rows
+
+    def texts(self, name: str) -> Coded:
+        texts = super().texts(name)
+        texts.names = [text.strip() for text in texts.names]
+        if self.notations.get(name) == Notation.COMMA:
+            texts.names = [_DECIMAL_COMMA.sub(r"\1.\2", text) for text in texts.names]
+        return texts
+
+    def raw(self, row: int) -> bytes:
+        return self.source.raw(self.rows.firsts[row], self.rows.stops[row]).rstrip(b"\r\n")
+
+    def quoted(self, name: str) -> Flags:
+        return np.zeros(len(self), np.bool_)
 
 
 @dataclass
@@ -41,84 +66,80 @@ class DelimitedReader:
     notations: Mapping[str, Notation] = field(default_factory=dict)
     declared: Mapping[str, Kind] = field(default_factory=dict)
     keeps_na: tuple[str, ...] = ()
-    omitted: list[bytes] = field(default_factory=list)
 
-    def sample(self) -> TextTable:
-        return self._table(2 * limits.INFERENCE_ROWS)[0]
+    def sample(self) -> DelimitedTable:
+        return self._table(min(_SAMPLE_ROWS, table_rows(len(self.names))), ())
 
     def tables(self, schema: Schema | None) -> Iterator[Table]:
-        text = self.text
-        try:
+        numeric = set(schema.numeric if schema else ())
+        numeric -= {name for name in numeric if self.notations.get(name) == Notation.COMMA}
+        with closing(self.text) as text:
             while text.lines or not text.ended:
-                table, size, lines = self._table(TABLE_ROWS)
-                text.consume(size, lines)
+                table = self._table(table_rows(len(self.names)), numeric)
+                used = table.rows.lines_used
+                size = int(table.source.starts[used])
+                text.consume(size, used)
                 if len(table):
                     yield table
-                if len(table) < self._capacity(TABLE_ROWS) or len(text.lines) < size:
+                if len(text.lines) < size or not used:
                     text.read_more()
-        finally:
-            text.close()
 
     def progress(self) -> float | None:
         return self.text.progress()
 
-    def _capacity(self, rows: int) -> int:
-        return min(rows, 1 + TABLE_CELLS // len(self.names))
-
-    def _table(self, rows: int) -> tuple[TextTable, int, int]:
-        text, width = self.text, len(self.names)
-        shape = self._capacity(rows), width
-        split, size, lines = split_rows(text.lines, self.dialect, shape, text.ended, self.omitted)
-        table = TextTable(
+    def _table(self, most: int, numeric: Collection[str]) -> DelimitedTable:
+        lines = Lines(self.text.lines, self.text.ended, most)
+        rows = regular_rows(lines, self.dialect, len(self.names))
+        try:
+            frame = self._frame(rows, numeric)
+        except pl.exceptions.ComputeError:
+            # Some number is not plain. From text, each is read by itself.
+            frame = self._frame(rows, ())
+        assert frame.height == len(rows.firsts)
+        table = DelimitedTable(
             names=self.names,
-            lines=split.lines + text.line,
+            faults=rows.faults,
+            lines=rows.firsts + self.text.line,
             declared=self.declared,
             keeps_na=self.keeps_na,
-            grid=split.grid,
-            source=text.lines,
-            row_starts=split.row_starts,
-            row_ends=split.row_ends,
+            frame=frame,
             notations=self.notations,
-        )
-        for row in np.flatnonzero(split.widths != width).tolist():
-            table.faults[row] = _misfit(split.widths[row], width)
-            # The cells that the row lacks were never set.
-            split.grid.starts[row] = split.grid.ends[row] = 0
-        sizes = split.row_ends - split.row_starts
-        table.faults |= dict.fromkeys(
-            np.flatnonzero(sizes > limits.RECORD_BYTES).tolist(), TOO_LARGE
+            source=lines,
+            rows=rows,
         )
         table.faults |= dict.fromkeys(self._headers(table), Fault("repeats the header"))
-        if size == len(text.lines) and _ends_with_totals(table):
+        if rows.lines_used == len(lines.ends) and _ends_with_totals(table):
             table.faults[len(table) - 1] = Fault("a row of totals")
-        table.find_undecodable()
-        return table, size, lines
+        return table
 
-    def _headers(self, table: TextTable) -> list[int]:
+    def _frame(self, rows: Rows, numeric: Collection[str]) -> pl.DataFrame:
+        kinds = [pl.Float64 if name in numeric else pl.String for name in self.names]
+        return pl.read_csv(
+            rows.text,
+            separator=self.dialect.delimiter,
+            quote_char=self.dialect.quote,
+            schema={str(place): kind for place, kind in enumerate(kinds)},
+            truncate_ragged_lines=True,
+        )
+
+    def _headers(self, table: DelimitedTable) -> list[int]:
         """Files that were joined end to end have their headers among the rows."""
-        rows = np.flatnonzero(table.row_ends - table.row_starts == len(self.header))
-        source = np.frombuffer(table.source, np.uint8)
+        lines, firsts = table.source, table.rows.firsts
+        rows = np.flatnonzero(np.diff(lines.starts)[firsts] == len(self.header))
+        data = np.frombuffer(lines.text, np.uint8)
         for offset, byte in enumerate(self.header):
             if len(rows):
-                rows = rows[source[table.row_starts[rows] + offset] == byte]
+                rows = rows[data[lines.starts[firsts[rows]] + offset] == byte]
         return list(map(int, rows))
 
 
-def _ends_with_totals(table: TextTable) -> bool:
+def _ends_with_totals(table: Table) -> bool:
     """Whether the last row, and no other, starts with a word such as Total."""
     first = table.names[0]
-    if len(table) < 3 or not _TOTAL.fullmatch(table.text(first, len(table) - 1)):
+    if len(table) < 3 or not _TOTAL.fullmatch(table.text(first, len(table) - 1).strip()):
         return False
     codes = table.texts(first).codes
     return codes[-1] not in codes[:-1]
-
-
-def _misfit(found: int, expected: int) -> Fault:
-    if found == OPEN_QUOTE:
-        return Fault("a quote is opened and never closed")
-    if found == BAD_SPARSE:
-        return Fault(f"not a sparse row: {{index value, ...}}, with indices below {expected}")
-    return Fault(f"has {found} {'value' if found == 1 else 'values'}, not {expected}")
 
 
 @dataclass
@@ -126,31 +147,30 @@ class JsonLinesReader:
     text: Text
 
     def sample(self) -> Table:
-        table = self._records(2 * limits.INFERENCE_ROWS).sample()
-        table.lines = table.picked + self.text.line
+        records = self.text.lines.split(b"\n", _SAMPLE_ROWS)[:-1]
+        filled = list(map(bool, map(bytes.strip, records)))
+        table = sample_table(list(compress(records, filled)))
+        table.lines = np.flatnonzero(filled) + self.text.line
         return table
 
     def tables(self, schema: Schema | None) -> Iterator[Table]:
-        width = 1 if schema is None else 1 + sum(schema.shape)
-        text = self.text
-        try:
-            while text.lines or not text.ended:
-                records = self._records(min(TABLE_ROWS, 1 + TABLE_CELLS // width))
-                picked = records.filled()
-                table = records.for_schema(schema, picked) if schema else records.table([], picked)
-                table.lines = picked + text.line
-                text.consume(len(records.source), len(records.starts))
-                if len(table):
+        most = table_rows(sum(schema.shape) if schema else 1)
+        with closing(self.text) as text:
+            while text.lines:
+                *lines, rest = text.lines.split(b"\n", most)
+                filled = list(map(bool, map(bytes.strip, lines)))
+                records = list(compress(lines, filled))
+                table = (
+                    schema_table(records, schema)
+                    if schema
+                    else JsonTable(names=[], records=records)
+                )
+                table.lines = np.flatnonzero(filled) + text.line
+                text.consume(len(text.lines) - len(rest), len(lines))
+                if records:
                     yield table
-                if not text.lines:
+                if not rest:
                     text.read_more()
-        finally:
-            text.close()
 
     def progress(self) -> float | None:
         return self.text.progress()
-
-    def _records(self, count: int) -> Records:
-        ends = np.flatnonzero(np.frombuffer(self.text.lines, np.uint8) == NEWLINE)[:count]
-        bounds = np.concatenate([[0], ends + 1])
-        return Records(self.text.lines[: bounds[-1]], bounds[:-1], ends)

@@ -16,6 +16,7 @@ from streamfold.schemas.job import Job
 from streamfold.schemas.spec import suggestion
 from streamfold.streams.arff import arff_reader
 from streamfold.streams.csv_layout import csv_reader
+from streamfold.streams.frames import FrameReader, as_frame
 from streamfold.streams.inference import infer
 from streamfold.streams.json_table import JsonTable
 from streamfold.streams.packing import pack, rejection
@@ -93,8 +94,6 @@ def open_file(job: Job, schema: Schema | None = None) -> Source:
 
 def open_frame(data: Any, job: Job, schema: Schema | None = None) -> Source:
     """A pandas or polars frame, an array, or (X, y)."""
-    from streamfold.streams.frames import FrameReader, as_frame
-
     frame = as_frame(data, job.target if schema is None else schema.target)
     return TableSource(FrameReader.of_frame(frame, job.source), job, schema)
 
@@ -105,8 +104,6 @@ def open_reader(path: str, job: Job) -> Reader:
         return _generated(path, job.seed)
     text = Text(path)
     if text.start.startswith(b"PAR1\x15"):
-        from streamfold.streams.frames import FrameReader
-
         # Parquet keeps its index at the end, so a pipe or an archive has to be read whole.
         whole = str(Path(path).expanduser()) if text.seekable else text.read_all()
         text.close()
@@ -131,7 +128,6 @@ def open_reader(path: str, job: Job) -> Reader:
 
 
 def _generated(source: str, seed: int) -> Reader:
-    from streamfold.streams.frames import FrameReader
     from streamfold.streams.generators import generate, stream_length
 
     spec = source.removeprefix(GENERATED)

@@ -1,30 +1,23 @@
 """Between `Strings`, lists and polars."""
 
 from itertools import pairwise
-from typing import TYPE_CHECKING
 
 import numpy as np
+import polars as pl
 
 from streamfold.schemas.blocks import Strings
 from streamfold.schemas.ragged import starts_of
 
-if TYPE_CHECKING:
-    import polars as pl
 
-
-def strings_of(series: "pl.Series") -> Strings:
+def strings_of(series: pl.Series) -> Strings:
     """A null becomes an empty string."""
-    import polars as pl
-
     texts = series.cast(pl.String).fill_null("")
     starts = starts_of(texts.str.len_bytes().cast(pl.Int64).to_numpy())
     data = bytearray(texts.str.join().cast(pl.Binary).item())
     return Strings(starts, np.frombuffer(data, np.uint8))
 
 
-def series_of(strings: Strings) -> "pl.Series":
-    import polars as pl
-
+def series_of(strings: Strings) -> pl.Series:
     whole = pl.lit(strings.data.tobytes())
     spans = pl.DataFrame({"start": strings.starts[:-1], "size": np.diff(strings.starts)})
     if spans.is_empty():

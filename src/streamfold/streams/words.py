@@ -8,8 +8,7 @@ import polars as pl
 
 from streamfold.schemas import limits
 from streamfold.schemas.arrays import Ints, Longs
-from streamfold.schemas.blocks import Strings, Words
-from streamfold.streams.strings import series_of
+from streamfold.schemas.blocks import Words
 
 # Scripts that are written without spaces. Each character is a word, as is each pair in a row.
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}ー]"
@@ -18,7 +17,7 @@ _WORD = rf"[\w--{_UNSPACED}]+|{_UNSPACED}|[\p{{Sc}}\p{{So}}]"
 _PAIR = f"{_UNSPACED}{{2}}"
 
 
-def hash_words(columns: dict[str, Strings]) -> Words:
+def hash_words(columns: dict[str, pl.Series]) -> Words:
     """The words of each row. A word has another bucket in each column."""
     found = [part for name, texts in columns.items() for part in _hashed(name, texts)]
     counts = [counts for counts, _ in found]
@@ -30,10 +29,11 @@ def hash_words(columns: dict[str, Strings]) -> Words:
     return Words(starts, buckets[np.argsort(rows, kind="stable")])
 
 
-def _hashed(name: str, strings: Strings) -> list[tuple[Longs, Ints]]:
-    texts = series_of(strings)
+def _hashed(name: str, texts: pl.Series) -> list[tuple[Longs, Ints]]:
+    texts = texts.fill_null("")
     seed = crc32(name.encode())
-    if strings.data.max(initial=0) < 0x80:
+    if texts.str.len_bytes().equals(texts.str.len_chars()):
+        # All ASCII, for which a simpler pattern finds the same words sooner.
         return [_buckets(texts.str.to_lowercase().str.extract_all(r"[0-9a-z_]+|\$"), seed)]
     texts = texts.str.normalize("NFKC").str.to_lowercase()
     matches = [texts.str.extract_all(_WORD)]
