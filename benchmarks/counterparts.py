@@ -15,6 +15,8 @@ from benchmarks.peers import river
 from benchmarks.tables import table, write_section
 
 STREAMS = ("electricity_num", "weather", "shuttle")
+# scikit-learn takes a millisecond for each.
+ROWS = 10_000
 COUNTERPARTS = {
     "logistic": "River's `LogisticRegression`",
     "svm": "the same with the hinge loss",
@@ -26,7 +28,7 @@ COUNTERPARTS = {
 def perceptron_accuracy(data):
     """Test-then-train, a sample at a time. It is given the whole stream's scale in advance."""
     numbers, labels = StandardScaler().fit_transform(data.table[:, :-1]), data.table[:, -1]
-    model = MLPClassifier((32,), solver="sgd", learning_rate_init=0.02, momentum=0, random_state=1)
+    model = MLPClassifier((32,), solver="sgd", learning_rate_init=0.05, momentum=0, random_state=1)
     model.partial_fit(numbers[:1], labels[:1], classes=range(data.categories[-1]))
     right = 0
     for row in range(1, len(labels)):
@@ -41,7 +43,7 @@ def main():
     add_data_option(parser)
     parser.add_argument("--write", action="store_true", help="put the table in docs/models.md")
     given = parser.parse_args()
-    datasets = [Dataset(source_of(name, given.data)) for name in STREAMS]
+    datasets = [Dataset(source_of(name, given.data), ROWS) for name in STREAMS]
     rows, short = [], set()
     with river.started() as run_river:
         for model, counterpart in COUNTERPARTS.items():

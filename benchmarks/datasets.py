@@ -69,13 +69,13 @@ def source_of(name, folder):
 class Dataset:
     """A table of floats: the numbers, the categories' codes, then the class. NaN is missing."""
 
-    def __init__(self, source):
+    def __init__(self, source, rows=None):
         opened = open_file(Job(source=source))
         schema, coder, parts = opened.schema, Coder(opened.schema), []
         for block in opened.blocks():
             codes = np.c_[coder.rows(block).categories, coder.labels(block)[0]]
             parts.append(np.c_[block.numbers, np.where(codes == MISSING, np.nan, codes)])
-        self.table = np.concatenate(parts)
+        self.table = np.concatenate(parts)[:rows]
         self.names = [*schema.numeric, *schema.nominal, schema.target]
         self.kinds = {"numeric": schema.numeric, "nominal": schema.nominal}
         dictionaries = [*coder.categories.values(), coder.classes]

@@ -1,6 +1,7 @@
 import com.yahoo.labs.samoa.instances.*;
 import java.io.IOException;
 import java.lang.management.ManagementFactory;
+import java.lang.management.MemoryType;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
 import java.nio.channels.FileChannel;
@@ -19,12 +20,18 @@ import moa.tasks.EvaluatePrequentialCV;
  * Times a MOA learner on rows in memory, and prints rows, seconds, accuracy and bytes.
  *
  * <p>Arguments: a file of little-endian doubles; the number of categories in each column (0 for a
- * number, the class last); the learner; a mode (plain, scaled, sparse or folds); the seconds to warm
- * up; and the most seconds for one pass.
+ * number, the class last); the learner; a mode (plain, scaled, sparse or folds); the most seconds
+ * to spend on warming up; and the most seconds for one pass.
  */
 public class TimeMoa {
-    record Pass(int rows, double seconds, double accuracy) {}
+    record Pass(int rows, double seconds, double accuracy) {
+        double rate() {
+            return rows / seconds;
+        }
+    }
 
+    // Seconds between looks at how busy the compiler still is.
+    static final double ROUND = 0.25;
     static Instances data;
     static String learner;
     static String mode;
@@ -36,38 +43,40 @@ public class TimeMoa {
         data = read(args[0], Arrays.stream(args[1].split(",")).mapToInt(Integer::parseInt).toArray());
         double warmUp = Double.parseDouble(args[4]), cap = Double.parseDouble(args[5]);
 
-        // Short passes, until the time is up and the compiler has all but finished.
+        // Shorter passes would not warm it up: new branches send compiled code back to the start.
         var compiler = ManagementFactory.getCompilationMXBean();
-        for (double spent = 0, compiling = 0; spent < warmUp || compiling > 0.1; ) {
+        Pass best = null;
+        Classifier bestModel = null;
+        for (double spent = 0; ; ) {
             long before = compiler.getTotalCompilationTime();
-            double seconds = 0;
-            while (seconds < warmUp / 4) seconds += pass(data.numInstances(), warmUp / 4).seconds();
-            spent += seconds;
-            compiling = spent > 4 * warmUp ? 0 : (compiler.getTotalCompilationTime() - before) / 1e3 / seconds;
+            double round = 0;
+            while (round < ROUND) {
+                Pass pass = mode.equals("folds") ? crossValidate() : testThenTrain(cap);
+                round += pass.seconds();
+                if (best == null || pass.rate() > best.rate()) {
+                    best = pass;
+                    bestModel = model;
+                }
+            }
+            spent += round;
+            double compiling = (compiler.getTotalCompilationTime() - before) / 1e3 / round;
+            if (spent > warmUp || compiling < 0.05) break;
         }
-        Pass best = pass(data.numInstances(), cap);
-        for (double spent = best.seconds(); spent + best.seconds() < Math.min(cap, warmUp); ) {
-            Pass again = pass(best.rows(), Double.POSITIVE_INFINITY);
-            spent += again.seconds();
-            best = again.seconds() < best.seconds() ? again : best;
-        }
-        heapInUse(); // The first call allocates.
+        model = bestModel;
+        bestModel = null;
+        heapInUse(); // The first call loads classes.
         long withModel = heapInUse();
         model = null;
         long bytes = withModel - heapInUse();
         System.out.println(best.rows() + " " + best.seconds() + " " + best.accuracy() + " " + bytes);
     }
 
-    static Pass pass(int rows, double cap) throws Exception {
-        return mode.equals("folds") ? crossValidate() : testThenTrain(rows, cap);
-    }
-
-    static Pass testThenTrain(int rows, double cap) throws Exception {
+    static Pass testThenTrain(double cap) throws Exception {
         model = (Classifier) ClassOption.cliStringToObject(learner, Classifier.class, null);
         model.prepareForUse();
         model.setModelContext(new InstancesHeader(new Instances(data, 0)));
         StandardisationFilter scaler = mode.equals("scaled") ? new StandardisationFilter() : null;
-        int right = 0, row = 0, nextLook = 16;
+        int rows = data.numInstances(), right = 0, row = 0, nextLook = 16;
         long start = System.nanoTime();
         for (; row < rows; row++) {
             if (row == nextLook) {
@@ -104,7 +113,10 @@ public class TimeMoa {
 
     static long heapInUse() {
         System.gc();
-        return Runtime.getRuntime().totalMemory() - Runtime.getRuntime().freeMemory();
+        return ManagementFactory.getMemoryPoolMXBeans().stream()
+                .filter(pool -> pool.getType() == MemoryType.HEAP)
+                .mapToLong(pool -> pool.getCollectionUsage().getUsed())
+                .sum();
     }
 
     static Instances read(String file, int[] categories) throws IOException {

@@ -109,6 +109,20 @@ def test_a_restored_model_goes_on_as_if_unbroken(spec, seed, cuts):
     assert sorted(broken.drifts) == sorted(whole.drifts)
 
 
+@pytest.mark.parametrize(
+    "spec",
+    ["bagging:base=logistic", "boosting:base=mlp", "aue:base=knn", "adwin-bagging:base=cvfdt"],
+)
+def test_ensembles_of_other_models_give_one_answer_too(spec):
+    spec += ",members=2"
+    rows = rough_stream(spec, 1600)
+    broken = Driver(spec, rows)
+    broken.run(rows[:900], block=13)
+    broken.load(broken.save())
+    votes = broken.run(rows[900:], block=13)
+    np.testing.assert_array_equal(votes, run(spec, rows)[-len(votes) :])
+
+
 @every_model
 def test_classes_that_are_coded_but_not_trained_on_change_nothing(spec):
     rows = rough_stream(spec)

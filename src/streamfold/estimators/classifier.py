@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Hashable, Iterable
-from typing import Any
+from typing import Any, cast
 
 from streamfold.errors import StreamfoldError
 from streamfold.estimators.committee import Committee
@@ -130,6 +130,5 @@ class Classifier:
 
     def _votes(self, features: Features) -> list[float]:
         self._tray.add(self._read(features), self._samples + 1, MISSING, 0.0)
-        votes: list[float]
-        [votes] = self._committee.votes(self._tray.take(), len(self._classes)).tolist()
-        return votes
+        votes = self._committee.votes(self._tray.take(), len(self._classes))
+        return cast(list[list[float]], votes.tolist())[0]

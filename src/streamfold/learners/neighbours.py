@@ -65,7 +65,9 @@ class Neighbours(Learner[NeighbourOptions]):
         # Doubling keeps the copying linear while a long window fills.
         needed = int(self._scaler.samples[0]) + len(events.sample)
         places = min(1 << needed.bit_length(), self.options.window)
-        self._window = _Window(*(grown(part, (*part.shape[:-1], places)) for part in self._window))
+        if places > len(self._window.labels):
+            parts = (grown(part, (*part.shape[:-1], places)) for part in self._window)
+            self._window = _Window._make(parts)
         search = _Search(np.empty(len(self._window.labels)), np.empty(self.options.k, np.int64))
         _run(self._window, self._scaler, search, events, votes)
         return NO_DRIFTS

@@ -103,7 +103,7 @@ class BatchTree(Learner[BatchTreeOptions]):
 
     def _keep(self, table: _Table, rows: Longs) -> None:
         if len(rows):
-            self._parts.append(_Table(*(column[rows] for column in table)))
+            self._parts.append(_Table._make(column[rows] for column in table))
             self._tree = None
 
     def _fitted(self) -> _Tree:

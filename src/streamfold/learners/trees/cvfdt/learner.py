@@ -96,7 +96,8 @@ class ConceptAdaptingTree(Learner[ConceptAdaptingOptions]):
         rows, check = len(events.sample), self.options.check
         places = min(1 << (self._trained + rows).bit_length(), self.options.window)
         if places > len(self.window.labels):
-            self.window = Window(*(grown(part, (places, *part.shape[1:])) for part in self.window))
+            parts = (grown(part, (places, *part.shape[1:])) for part in self.window)
+            self.window = Window._make(parts)
         drifts, row = [], 0
         while row < rows:
             self._reserve(nodes_to_spare(self.tree.progress["alternates"][0]), votes.shape[1])
