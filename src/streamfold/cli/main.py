@@ -14,6 +14,7 @@ from streamfold.cli.save import save
 from streamfold.cli.saved import predict, rules
 from streamfold.cli.stack import stack
 from streamfold.cli.submit import stop, submit
+from streamfold.cli.validate import validate
 from streamfold.cli.watch import watch
 from streamfold.errors import StreamfoldError
 
@@ -26,6 +27,7 @@ app = typer.Typer(
 )
 app.command()(demo)
 app.command()(run)
+app.command()(validate)
 app.command()(predict)
 app.command()(rules)
 app.command()(generate)

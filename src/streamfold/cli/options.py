@@ -1,7 +1,7 @@
 """Every key of the job file as a command-line option, and the job that they make together."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Annotated, Any, TypeVar, get_origin, get_type_hints
 
 import typer
@@ -34,9 +34,18 @@ _METAVARS = {
 
 def with_job_options(command: Command) -> Command:
     """Give a command that takes `**options` one option for each key of the job file."""
+    return _with_keys(command, [key for key in Job.__struct_fields__ if key not in _NOT_OPTIONS])
+
+
+def with_job_keys(*keys: str) -> Callable[[Command], Command]:
+    """The same, for just these keys."""
+    return lambda command: _with_keys(command, keys)
+
+
+def _with_keys(command: Command, keys: Sequence[str]) -> Command:
     own = [p for p in inspect.signature(command).parameters.values() if p.kind != p.VAR_KEYWORD]
-    keys = get_type_hints(Job, include_extras=True)
-    added = [_option(key, hint) for key, hint in keys.items() if key not in _NOT_OPTIONS]
+    hints = get_type_hints(Job, include_extras=True)
+    added = [_option(key, hints[key]) for key in keys]
     command.__signature__ = inspect.Signature(own + added)  # type: ignore[attr-defined]
     command.__annotations__ = {parameter.name: parameter.annotation for parameter in own + added}
     return command

@@ -110,8 +110,9 @@ class Reading:
         fits = len(self.classes) <= self._ranked_classes()
         ranked = self._ranked(model, range(len(self.classes) if fits else 0), _FALSE_POSITIVE_RATES)
         sheet = self._sheet(model, tables, ranked, positive)
-        means = zip(sheet.means(MODEL, forms=3), sheet.class_means(self.classes), strict=True)
-        cumulative, window, fading = (fields | {"per_class": each} for fields, each in means)
+        cumulative, window, fading = means = sheet.means(MODEL, forms=3)
+        for fields, per_class in zip(means, sheet.class_means(self.classes), strict=True):
+            fields["per_class"] = per_class
         tested = [fold.tested for fold in model.folds]
         folds = zip(sheet.by_fold(), tested, model.trained.tolist(), strict=True)
         accuracy = mean(sheet.scores[:, CUMULATIVE, :, NAMES.index("accuracy")], axis=0).tolist()

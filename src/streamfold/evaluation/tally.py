@@ -128,7 +128,8 @@ class Tally:
     def _live(self) -> Log:
         """The entries that are in the window, or not yet absorbed."""
         kept = max(min(self._tested, self._memory.window), self._tested - self._summary.samples)
-        return Log(*(part[..., self._end - kept : self._end] for part in self._log))
+        live, (sample, loss, codes, keys) = slice(self._end - kept, self._end), self._log
+        return Log(sample[live], loss[live], codes[:, live], keys[:, live])
 
     def _make_room(self, added: int, classes: int) -> None:
         """A full log is replaced, not reused, for snapshots may still refer to it."""
@@ -140,8 +141,8 @@ class Tally:
         if self._end + added <= len(self._log.loss) and ranked == len(self._log.keys):
             return
         live = self._live()
-        self._end = len(live.loss)
-        self._log = Log.empty(ranked, self._end + max(added, self._end))
-        self._log.keys[len(live.keys) :, : self._end] = 0
-        for new, old in zip(self._log, live, strict=True):
-            new[tuple(map(slice, old.shape))] = old
+        self._end = end = len(live.loss)
+        self._log = log = Log.empty(ranked, end + max(added, end))
+        log.sample[:end], log.loss[:end], log.codes[:, :end] = live.sample, live.loss, live.codes
+        log.keys[: len(live.keys), :end] = live.keys
+        log.keys[len(live.keys) :, :end] = 0

@@ -50,7 +50,8 @@ class Plan:
     the scheme is prequential it has one more role, after the folds, which is never scored.
     """
 
-    def __init__(self, job: Job, schema: Schema) -> None:
+    def __init__(self, job: Job, schema: Schema, batch: bool = False) -> None:
+        """`batch` is for a finite file that is fitted whole, which allows batch learners."""
         self.job = job = _with_class_names(job)
         self.schema = schema
         self.scheme = resolve_scheme(job.validation)
@@ -62,7 +63,7 @@ class Plan:
         self.answers = is_topic(job.predictions)
         self.serving_role = 0 if isinstance(self.scheme, Prequential) else self.folds
         self.roles = max(map(self.roles_of, job.models))
-        self._check()
+        self._check(batch)
 
     def roles_of(self, spec: str) -> int:
         learns_all = self.job.save is not None or (self.answers and spec == self.served)
@@ -109,7 +110,7 @@ class Plan:
                     "has so far learnt only inside its folds. Change it back, or start a new job."
                 )
 
-    def _check(self) -> None:
+    def _check(self, batch: bool) -> None:
         job = self.job
         spec, count = Counter(job.models).most_common(1)[0]
         if count > 1:
@@ -124,7 +125,7 @@ class Plan:
             raise StreamfoldError("`delay` imitates a `labels` topic. Set one of them, not both.")
         for model in (part for whole in self.models for part in whole.with_bases()):
             model.learner_type.check(model.options)
-            if model.learner_type.batch:
+            if model.learner_type.batch and not batch:
                 raise StreamfoldError(
                     f"{model.spec!r} learns from a whole file at once, not from a stream. "
                     "Use it with `streamfold validate`, or choose hoeffding-tree."

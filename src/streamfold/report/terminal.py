@@ -45,17 +45,21 @@ def describe_schema(schema: Schema) -> None:
         say(line)
 
 
+def print_json(value: msgspec.Struct) -> None:
+    sys.stdout.buffer.write(msgspec.json.encode(value) + b"\n")
+    sys.stdout.flush()
+
+
 def print_result(report: Report, as_json: bool = False) -> None:
     if as_json:
-        sys.stdout.buffer.write(msgspec.json.encode(report) + b"\n")
-        sys.stdout.flush()
+        print_json(report)
         return
     out = console()
     out.print(text(summary.account(report), "dim"), soft_wrap=True)
     out.print(standings_table(report))
     leader = [pair for pair in report.comparisons if pair.a == report.ranking[0]]
     if leader:
-        table = _table(*summary.COMPARISON_HEADINGS)
+        table = score_table(*summary.COMPARISON_HEADINGS)
         for pair in leader:
             table.add_row(*map(text, summary.comparison_cells(pair)))
         out.print(table)
@@ -68,7 +72,7 @@ def standings_table(report: Report, sparks: Mapping[str, str] | None = None) -> 
     rows = summary.standings(report)
     drifts = any(row.drifts for row in rows)
     extras = ["drifts"] * drifts + ["window accuracy"] * (sparks is not None)
-    table = _table("model", *summary.SCORE_HEADINGS, *extras)
+    table = score_table("model", *summary.SCORE_HEADINGS, *extras)
     for row in rows:
         cells = [f"{row.rank} {row.name}" if row.rank else f"  {row.name} (baseline)", *row.cells]
         cells += [f"{row.drifts:,}" if row.rank else ""] * drifts
@@ -89,7 +93,7 @@ def print_options(title: str, description: str, options: type[Options]) -> None:
     out.print(*[grid] * bool(grid.rows), "")
 
 
-def _table(first: str, *others: str) -> Table:
+def score_table(first: str, *others: str) -> Table:
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     table.add_column(first, overflow="fold")
     for heading in others:
