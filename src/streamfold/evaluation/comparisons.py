@@ -10,13 +10,16 @@ import numpy as np
 from streamfold.evaluation.counts import RIGHT, STRETCHES
 from streamfold.evaluation.metrics import mean
 from streamfold.evaluation.significance import block_t, combined_f, holm, wilcoxon
-from streamfold.evaluation.validation import Cross, Scheme
+from streamfold.evaluation.validation import Cross, Holdout, Scheme
 from streamfold.schemas.arrays import Floats, Longs
 from streamfold.schemas.reports import Comparison
 
 LEVEL = 0.05
+# Few and long, since a model that is ahead tends to stay ahead for a while.
 _BLOCKS = 8
-_SMALLEST_BLOCK = 25
+# A held-out set meets models that stand still, so its losses are independent.
+_HOLDOUT_BLOCKS = 64
+_FEWEST_TESTED = 200
 
 
 class Stretches(NamedTuple):
@@ -66,6 +69,7 @@ def compare(
     ranking = sorted(
         standings, key=lambda spec: np.inf if np.isnan(scores[spec]) else -scores[spec]
     )
+    blocks = _HOLDOUT_BLOCKS if isinstance(scheme, Holdout) else _BLOCKS
     comparisons = []
     for a, b in combinations(ranking, 2):
         blank = Comparison(a=a, b=b, metric=metric)
@@ -73,7 +77,7 @@ def compare(
             differences = standings[a].scores[metric] - standings[b].scores[metric]
             comparisons.append(_over_folds(blank, test, differences, len(ranking) - 1))
         else:
-            comparisons.append(_over_blocks(blank, standings[a], standings[b]))
+            comparisons.append(_over_blocks(blank, standings[a], standings[b], blocks))
     with_leader = comparisons[: len(ranking) - 1]
     p_values = [1.0 if pair.p_value is None else pair.p_value for pair in with_leader]
     for pair, adjusted in zip(with_leader, holm(p_values), strict=True):
@@ -103,19 +107,19 @@ def _over_folds(blank: Comparison, test: str, differences: Floats, rivals: int) 
     return pair
 
 
-def _over_blocks(blank: Comparison, a: Standing, b: Standing) -> Comparison:
+def _over_blocks(blank: Comparison, a: Standing, b: Standing, blocks: int) -> Comparison:
     ours, theirs = _shared([a, b])
     sizes, gains = ours.sum(axis=1), ours[:, RIGHT] - theirs[:, RIGHT]
     total = int(sizes.sum())
     pair = msgspec.structs.replace(blank, difference=float(gains.sum() / total) if total else None)
     # Stretches are dealt into blocks with about as many tested samples each.
-    block = (np.cumsum(sizes) - sizes) * _BLOCKS // max(total, 1)
-    block_sizes, block_gains = (np.bincount(block, part, _BLOCKS) for part in (sizes, gains))
-    if block_sizes.min() < _SMALLEST_BLOCK * len(a.tested):
+    block = (np.cumsum(sizes) - sizes) * blocks // max(total, 1)
+    firsts = np.unique(block, return_index=True)[1]
+    if total < _FEWEST_TESTED * len(a.tested) or len(firsts) < _BLOCKS:
         pair.too_little = "too few samples have been tested"
         return pair
-    outcome = block_t(block_gains.astype(np.float64), block_sizes.astype(np.float64))
-    return msgspec.structs.replace(pair, test="block-t", pairs=_BLOCKS, **outcome._asdict())
+    outcome = block_t(*(np.add.reduceat(part, firsts, dtype=np.float64) for part in (gains, sizes)))
+    return msgspec.structs.replace(pair, test="block-t", pairs=len(firsts), **outcome._asdict())
 
 
 def _shared(standings: list[Standing]) -> Longs:

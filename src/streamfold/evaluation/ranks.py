@@ -138,7 +138,7 @@ def _trace(keys: Longs, curve: Floats) -> int:
         bits = np.int64(np.uint64(key) >> np.uint64(1))
         last += bits != above
         above, true = bits, true + (key & 1)
-        _set(curve, last, np.int64(above).view(np.float64), float(true), float(seen - true))
+        _set(curve, last, _as_float(above), float(true), float(seen - true))
     return last + 1
 
 
@@ -158,7 +158,7 @@ def _unfold(pair: Floats, code: int, curve: Floats) -> int:
         else:
             bits = 2 * _HALF - np.float64(pair[-step, THRESHOLD]).view(np.int64)
             true, false = zeros - pair[-step - 1, FALSE], ones - pair[-step - 1, TRUE]
-        smaller = np.int64(min(bits, 2 * _HALF - bits)).view(np.float64)
+        smaller = _as_float(min(bits, 2 * _HALF - bits))
         threshold = smaller if bits <= _HALF else 1.0 - smaller
         last += threshold != above
         above = threshold
@@ -245,6 +245,11 @@ def _read_off(curve: Floats, rates: Floats, heights: Floats) -> None:
             )
             true += along * (curve[vertex + 1, TRUE] - true)
         heights[index] = true / positives if negatives else math.nan
+
+
+@inline
+def _as_float(bits: np.int64) -> float:
+    return float(np.int64(bits).view(np.float64))
 
 
 @inline

@@ -1,5 +1,6 @@
 """Tests of whether paired differences could be chance. scipy is slow to load, so it waits."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -21,11 +22,15 @@ def wilcoxon(differences: Floats) -> Outcome:
     from scipy import special
 
     nonzero = differences[differences != 0]
+    # Ranks without gaps: all that the test needs is their order and their ties.
+    ranks = np.unique(abs(nonzero), return_inverse=True)[1] + 1
     fewer = min(np.count_nonzero(nonzero > 0), np.count_nonzero(nonzero < 0))
     sign = min(1.0, 2 * float(special.bdtr(fewer, len(nonzero), 0.5)))
     error = differences.std(ddof=1) / np.sqrt(len(differences))
     student = _student(float(differences.mean()), error, len(differences) - 1)
-    return student._replace(p_value=_signed_rank(nonzero), sign_p_value=sign)
+    return student._replace(
+        p_value=_signed_rank(tuple(np.sort(np.copysign(ranks, nonzero)))), sign_p_value=sign
+    )
 
 
 def combined_f(differences: Floats) -> Outcome:
@@ -71,7 +76,9 @@ def _student(difference: float, error: float, freedom: int) -> Outcome:
     return Outcome(difference, (difference - margin, difference + margin), float(p_value))
 
 
-def _signed_rank(nonzero: Floats) -> float:
+@lru_cache(maxsize=4096)
+def _signed_rank(signed_ranks: tuple[float, ...]) -> float:
+    """scipy takes milliseconds, and from one report to the next the ranks seldom change."""
     from scipy import stats
 
-    return float(stats.wilcoxon(nonzero).pvalue) if len(nonzero) > 1 else 1.0
+    return float(stats.wilcoxon(signed_ranks).pvalue) if len(signed_ranks) > 1 else 1.0

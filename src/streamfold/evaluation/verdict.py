@@ -65,7 +65,7 @@ def _p(p_values: dict[str, float], bound: str) -> str:
     p_value = (max if bound == "≤" else min)(p_values.values())
     if p_value < 0.001:
         return "p < 0.001"
-    return f"p {bound if len(p_values) > 1 else '='} {p_value:.2g}"
+    return f"p {bound if len(set(p_values.values())) > 1 else '='} {p_value:.2g}"
 
 
 def _unbeaten(model: ModelReport) -> str:
