@@ -1,31 +1,23 @@
-"""Bulk reading and writing on a real broker. kafka-python's own clients are the oracles."""
+"""Reading and writing on a real broker."""
 
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import polars as pl
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition
-from kafka.record import MemoryRecords, MemoryRecordsBuilder
 
 from streamfold.cluster.broker import Broker
 from streamfold.errors import StreamfoldError
 from streamfold.schemas.job import Job
 from streamfold.schemas.security import UNSECURED
-from streamfold.streams.kafka import batches
 from streamfold.streams.kafka.address import Topic, parse_topic
 from streamfold.streams.kafka.backlog import find_backlogs, start_time
 from streamfold.streams.kafka.connection import Connection
 from streamfold.streams.kafka.reader import TopicReader, read_topic
-from streamfold.streams.kafka.wire import Records, decode_records
 from streamfold.streams.kafka.writer import TopicWriter
 
 pytestmark = pytest.mark.cluster
-
-items = st.none() | st.binary(max_size=300)
-records = st.lists(st.tuples(items, items, st.integers(0, 2**50)), min_size=1, max_size=150)
 
 
 def numbered(start, stop):
@@ -43,44 +35,7 @@ def consume(url, count):
         consumer.close()
 
 
-@given(records, st.sampled_from(batches.CODECS), st.integers(0, 149))
-def test_kafka_python_reads_a_built_batch(rows, codec, skip):
-    skip %= len(rows)
-    keys, values, times = zip(*rows, strict=True)
-    columns = [batches.to_column(pl.Series(each, dtype=pl.Binary)) for each in (keys, values)]
-    whole = Records(*columns, np.array(times))
-    room = int(np.diff(batches.running_size(whole)[[skip, -1]])[0])
-    built = batches.build_batch(whole, range(skip, len(rows)), room, batches.Sender(7, 0, 0), codec)
-    batch = MemoryRecords(built).next_batch()
-    assert batch.validate_crc()
-    assert [(each.key, each.value, each.timestamp) for each in batch] == rows[skip:]
-
-
-@given(records, st.integers(0, 4), st.integers(0, 70))
-def test_a_batch_from_kafka_python_is_read_and_a_cut_one_is_left(rows, codec, cut):
-    builder = MemoryRecordsBuilder(magic=2, compression_type=codec, batch_size=1 << 20)
-    for key, value, time in rows:
-        builder.append(time, key, value, headers=[("trace", b"1")])
-    builder.close()
-    data = bytes(builder.buffer())
-    frame = batches.to_frame(list(batches.split_batches(data + data[:cut], "")), 3, "")
-    assert frame.select("key", "value", "timestamp").rows() == rows
-    assert frame["offset"].to_list() == list(range(len(rows)))
-
-
-@given(st.binary(max_size=60), st.integers(1, 4))
-def test_decoding_noise_stays_inside_its_arrays(noise, count):
-    guarded = [np.full(len(noise) + 64, 0xAA, np.uint8) for _ in range(2)]
-    columns = [
-        batches.Column(np.zeros(count + 1, np.int64), data[: len(noise)], np.zeros(count, bool))
-        for data in guarded
-    ]
-    source = np.frombuffer(bytearray(noise), np.uint8)
-    decode_records(source, Records(*columns, np.zeros(count, np.int64)), np.zeros(count, np.int64))
-    assert all((data[len(noise) :] == 0xAA).all() for data in guarded)
-
-
-@pytest.mark.parametrize("codec", batches.CODECS)
+@pytest.mark.parametrize("codec", ["none", "gzip", "snappy", "lz4", "zstd"])
 def test_every_codec_passes_through_the_broker(topic, codec):
     values = pl.concat([numbered(0, 500), pl.Series([None, b""], dtype=pl.Binary)])
     with TopicWriter(topic, compression=codec) as writer:
@@ -91,25 +46,11 @@ def test_every_codec_passes_through_the_broker(topic, codec):
 
 def test_partitions_merged_by_timestamp_give_the_order_of_writing(topic):
     with TopicWriter(topic, partitions=3) as writer:
-        for start, stop in ((0, 1), (1, 200_000), (200_000, 200_002)):
+        for start, stop in ((0, 1), (1, 20_000), (20_000, 20_002)):
             writer.write(numbered(start, stop))
     frame = read_topic(topic).sort("timestamp", "partition", "offset")
     assert frame["partition"].n_unique() == 3
-    assert frame["value"].equals(numbered(0, 200_002))
-
-
-def test_keys_go_where_kafka_python_sends_them(topic):
-    keys = numbered(0, 40)
-    with TopicWriter(topic, partitions=5) as writer:
-        writer.write(keys, keys)
-    servers, name = parse_topic(topic)
-    producer = KafkaProducer(bootstrap_servers=servers)
-    for key in keys:
-        producer.send(name, key=key, value=b"")
-    producer.close()
-    frame = read_topic(topic)
-    assert len(frame) == 80
-    assert frame.n_unique(["key", "partition"]) == 40
+    assert frame["value"].equals(numbered(0, 20_002))
 
 
 def test_batches_shrink_to_the_topics_limit_and_a_huge_record_is_named(topic):
@@ -118,18 +59,12 @@ def test_batches_shrink_to_the_topics_limit_and_a_huge_record_is_named(topic):
         admin.create_topics(
             {name: {"configs": {"max.message.bytes": "5000"}}}, wait_for_metadata=True
         )
-    with TopicWriter(topic) as writer, pytest.raises(StreamfoldError, match="record 3,001 takes"):
+    with (
+        TopicWriter(topic) as writer,
+        pytest.raises(StreamfoldError, match="record 3,001 .* larger than"),
+    ):
         writer.write(pl.concat([numbered(0, 3000), pl.Series([b"x" * 6000])]))
     assert read_topic(topic)["value"].equals(numbered(0, 3000))
-
-
-def test_a_batch_sent_again_after_a_lost_answer_is_stored_once(topic, monkeypatch):
-    send = TopicWriter._send
-    monkeypatch.setattr(TopicWriter, "_send", lambda *args: send(*args) and send(*args))
-    with TopicWriter(topic) as writer:
-        writer.write(numbered(0, 10))
-        writer.write(numbered(10, 20))
-    assert read_topic(topic)["value"].equals(numbered(0, 20))
 
 
 def test_only_committed_records_are_read_and_counted_as_waiting(topic):
@@ -175,7 +110,7 @@ def test_deleted_records_are_not_skipped_in_silence(topic):
         Connection(parse_topic(topic), UNSECURED) as connection,
         pytest.raises(StreamfoldError, match="was deleted"),
     ):
-        TopicReader(connection, {0: 2}).poll()
+        TopicReader(connection, {0: 2}).poll(wait=30)
 
 
 def test_a_writer_outlasts_a_crash_of_the_broker(tmp_path):

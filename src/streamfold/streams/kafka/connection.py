@@ -1,13 +1,15 @@
-"""One topic's brokers, through kafka-python: metadata, offsets and raw requests."""
+"""One topic's brokers, through kafka-python: metadata, offsets and clients."""
 
 import socket
 import ssl
 import time
 from collections.abc import Callable, Iterable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from functools import cached_property
 from typing import Any, Self, TypeVar
 
-from kafka import KafkaAdminClient, TopicPartition, errors
+from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition, errors
+from kafka.admin import ConfigResource
 from kafka.net.compat import KafkaNetClient
 from kafka.protocol.consumer import IsolationLevel
 
@@ -24,20 +26,34 @@ LATEST = -1
 _CONNECT_SECONDS = 15
 # How long a broker that once answered may stay away.
 _OUTAGE_SECONDS = 600
+_POLL_RECORDS = 8192
+# A reader that takes over the consumer waits for the last one's fetch to end.
+_FETCH_WAIT_MS = 100
+_BATCH_BYTES = 1 << 16
+_LINGER_MS = 20
+_USUAL_MESSAGE_LIMIT = 1 << 20
 
 
 class Connection:
     def __init__(self, topic: Topic, security: KafkaSecurity) -> None:
         self.topic = topic
-        self._leaders: dict[int, int] = {}
         options = client_options(security)
         servers = topic.servers.split(",")
         if cause := _unreachable(servers, options["ssl_context"]):
             raise StreamfoldError(f"cannot reach Kafka at {topic.servers}: {cause}")
         self._admin = _log_in(topic, security, options)
-        # The admin client has no public way to send a fetch or a produce request.
-        self._network = self._admin._manager
-        advertised = [f"{each.host}:{each.port}" for each in self._network.cluster.brokers()]
+        self._clients = ExitStack()
+        self._clients.callback(self._admin.close)
+        self._options = options | {
+            "bootstrap_servers": topic.servers,
+            "client_id": "streamfold",
+            "reconnect_backoff_max_ms": 1000,
+            "allow_auto_create_topics": False,
+            "metrics_enabled": False,
+        }
+        # Asking in public, with describe_cluster, would already need these addresses to work.
+        brokers = self._admin._manager.cluster.brokers()
+        advertised = [f"{each.host}:{each.port}" for each in brokers]
         if advertised != servers and _unreachable(advertised, options["ssl_context"]):
             self.close()
             raise StreamfoldError(
@@ -52,7 +68,7 @@ class Connection:
         self.close()
 
     def close(self) -> None:
-        self._admin.close()
+        self._clients.close()
 
     def exists(self) -> bool:
         return bool(self.patiently(self._describe))
@@ -89,18 +105,34 @@ class Connection:
         )
         return {place.partition: found[place].offset for place in asked}
 
-    def leader(self, partition: int) -> int:
-        if partition not in self._leaders:
-            self._leaders = self._describe()
-        if self._leaders.get(partition, -1) < 0:
-            raise errors.LeaderNotAvailableError()
-        return self._leaders[partition]
+    @cached_property
+    def consumer(self) -> KafkaConsumer:
+        """Readers take turns with it. It joins no group, and skips no record in silence."""
+        consumer = KafkaConsumer(
+            isolation_level="read_committed",
+            auto_offset_reset="none",
+            enable_auto_commit=False,
+            max_poll_records=_POLL_RECORDS,
+            fetch_max_wait_ms=_FETCH_WAIT_MS,
+            **self._options,
+        )
+        self._clients.callback(consumer.close)
+        return consumer
 
-    def send(self, request: Any, broker: int | None = None) -> Any:
-        async def exchange() -> Any:
-            return await self._network.send(request, node_id=broker)
-
-        return self._network.run(exchange)
+    def producer(self, compression: str) -> KafkaProducer:
+        """It is idempotent: a batch that is sent again after a lost answer is stored once."""
+        limit = self.patiently(self._message_limit)
+        producer = KafkaProducer(
+            max_request_size=limit,
+            compression_type=None if compression == "none" else compression,
+            batch_size=min(_BATCH_BYTES, limit // 2),
+            linger_ms=_LINGER_MS,
+            delivery_timeout_ms=1000 * _OUTAGE_SECONDS,
+            max_block_ms=1000 * _OUTAGE_SECONDS,
+            **self._options,
+        )
+        self._clients.callback(producer.close, timeout=0)
+        return producer
 
     def patiently(self, attempt: Callable[[], Answer]) -> Answer:
         """Try again for as long as the error is one that passes, such as a change of leader."""
@@ -118,21 +150,22 @@ class Connection:
                 if not passing or time.monotonic() > deadline:
                     cause = str(error).splitlines()[0][:300]
                     raise StreamfoldError(f"Kafka failed on {self.topic}: {cause}") from None
-            self._leaders = {}
             time.sleep(pause)
             pause = min(2 * pause, 1)
 
-    def _describe(self) -> dict[int, int]:
-        """Each partition's leader; empty if there is no such topic."""
+    def _message_limit(self) -> int:
+        """The topic's own, if this user may see it."""
+        name, key = self.topic.name, "max.message.bytes"
+        asked = [ConfigResource("topic", name, [key])]
+        settings = self._admin.describe_configs(asked, config_filter="all")["topic"][name]
+        return int(settings[key]["value"]) if key in settings else _USUAL_MESSAGE_LIMIT
+
+    def _describe(self) -> list[int]:
+        """The partitions; none if there is no such topic."""
         (topic,) = self._admin.describe_topics([self.topic.name])
-        if topic["error_code"] != errors.UnknownTopicOrPartitionError.errno:
-            check(topic["error_code"])
-        return {each["partition_index"]: each["leader_id"] for each in topic["partitions"]}
-
-
-def check(error_code: int) -> None:
-    if error_code:
-        raise errors.for_code(error_code)()
+        if topic["error_code"] not in (0, errors.UnknownTopicOrPartitionError.errno):
+            raise errors.for_code(topic["error_code"])()
+        return [each["partition_index"] for each in topic["partitions"]]
 
 
 def _log_in(topic: Topic, security: KafkaSecurity, options: dict[str, Any]) -> KafkaAdminClient:

@@ -1,25 +1,28 @@
 """Reading a topic's committed records, as frames of key, value, partition, offset, timestamp."""
 
 import time
-from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 import polars as pl
-from kafka import errors
-from kafka.protocol.consumer import FetchRequest, IsolationLevel
+from kafka import TopicPartition, errors
 
 from streamfold.errors import StreamfoldError
 from streamfold.schemas.security import UNSECURED, KafkaSecurity
 from streamfold.streams.kafka.address import parse_topic
-from streamfold.streams.kafka.batches import Batch, split_batches, to_frame
-from streamfold.streams.kafka.connection import EARLIEST, LATEST, Connection, check
+from streamfold.streams.kafka.connection import EARLIEST, LATEST, Connection
 
-_PARTITION_BYTES = 2 << 20
-_FETCH_BYTES = 32 << 20
-# A compressed fetch can hold a thousand times its size. The rest is fetched again.
-_UNPACKED_BYTES = 16 << 20
+_COLUMNS = pl.Schema(
+    {
+        "key": pl.Binary,
+        "value": pl.Binary,
+        "partition": pl.Int32,
+        "offset": pl.Int64,
+        "timestamp": pl.Int64,
+    }
+)
 _DISCOVERY_SECONDS = 30
 
 
@@ -54,83 +57,48 @@ class TopicReader:
         if self._ends is None and time.monotonic() - self._discovered_at > _DISCOVERY_SECONDS:
             self.positions = self._connection.offsets(EARLIEST) | self.positions
             self._discovered_at = time.monotonic()
-        wanted = [each for each in self.unfinished if each not in paused]
-        frames = []
-        for answer in self._connection.patiently(partial(self._fetch, wanted, wait)):
-            if len(frame := self._unpack(answer)):
-                frames.append(frame)
-                # A broker fills its answer in the order asked, so this one goes to the back.
-                self.positions[answer.partition_index] = self.positions.pop(answer.partition_index)
-        return frames
+        consumer = self._connection.consumer
+        wanted = {
+            TopicPartition(self._connection.topic.name, each): self.positions[each]
+            for each in self.unfinished
+            if each not in paused
+        }
+        if not wanted:
+            time.sleep(wait)
+            return []
+        if moved := consumer.assignment() != wanted.keys():
+            consumer.assign(list(wanted))
+        for place, offset in wanted.items():
+            # A needless seek would drop what has been fetched ahead.
+            if moved or consumer.position(place) != offset:
+                consumer.seek(place, offset)
+        polled = self._connection.patiently(partial(self._poll, wait))
+        for place in wanted:
+            # This moves past transaction markers and aborted records too.
+            self.positions[place.partition] = consumer.position(place)
+        frames = (self._frame(place.partition, records) for place, records in polled.items())
+        return [frame for frame in frames if len(frame)]
 
-    def _fetch(self, partitions: list[int], wait: float) -> list[Any]:
-        topic, asked = FetchRequest.FetchTopic, defaultdict(list)
-        for each in partitions:
-            asked[self._connection.leader(each)].append(
-                topic.FetchPartition(
-                    partition=each,
-                    fetch_offset=self.positions[each],
-                    partition_max_bytes=_PARTITION_BYTES,
-                )
-            )
-        answers = []
-        for broker, its_partitions in asked.items():
-            request = FetchRequest(
-                max_wait_ms=int(1000 * wait / len(asked)),
-                min_bytes=1,
-                max_bytes=_FETCH_BYTES,
-                isolation_level=IsolationLevel.READ_COMMITTED,
-                topics=[topic(topic=self._connection.topic.name, partitions=its_partitions)],
-                min_version=4,
-                max_version=12,
-            )
-            for response in self._connection.send(request, broker).responses:
-                answers += response.partitions
-        for answer in answers:
-            if answer.error_code == errors.OffsetOutOfRangeError.errno:
-                raise StreamfoldError(
-                    f"offset {self.positions[answer.partition_index]} of {self._place(answer)} was "
-                    "deleted before it could be read; raise the topic's retention"
-                )
-            check(answer.error_code)
-        return answers
+    def _poll(self, wait: float) -> dict[TopicPartition, list[Any]]:
+        try:
+            return dict(self._connection.consumer.poll(1000 * wait))
+        except errors.OffsetOutOfRangeError as error:
+            ((place, offset), *_) = error.args[0].items()
+            raise StreamfoldError(
+                f"offset {offset} of partition {place.partition} of {self._connection.topic} was "
+                "deleted before it could be read; raise the topic's retention"
+            ) from None
 
-    def _place(self, answer: Any) -> str:
-        return f"partition {answer.partition_index} of {self._connection.topic}"
-
-    def _unpack(self, answer: Any) -> pl.DataFrame:
-        partition = answer.partition_index
-        wanted = pl.col("offset") >= self.positions[partition]
-        if self._ends is not None:
-            wanted &= pl.col("offset") < self._ends[partition]
-        if batches := list(self._committed(answer)):
-            return to_frame(batches, partition, self._place(answer)).filter(wanted)
-        return pl.DataFrame()
-
-    def _committed(self, answer: Any) -> Iterator[Batch]:
-        """Move on past each batch, leaving out markers and aborted transactions.
-
-        The broker lists where each aborted transaction begins. It ends at its producer's next
-        marker.
-        """
-        aborts = sorted(answer.aborted_transactions or (), key=lambda each: -each.first_offset)
-        aborting, unpacked = set(), 0
-        for batch in split_batches(answer.records or b"", self._place(answer)):
-            header = batch.header
-            while aborts and aborts[-1].first_offset < header.next_offset:
-                aborting.add(aborts.pop().producer_id)
-            self.positions[answer.partition_index] = header.next_offset
-            if batch.is_marker:
-                aborting.discard(header.producer)
-            elif not (batch.in_transaction and header.producer in aborting):
-                yield batch
-            unpacked += len(batch.body)
-            if unpacked > _UNPACKED_BYTES:
-                return
+    def _frame(self, partition: int, records: list[Any]) -> pl.DataFrame:
+        columns = {name: list(map(attrgetter(name), records)) for name in _COLUMNS}
+        frame = pl.DataFrame(columns, _COLUMNS)
+        return (
+            frame if self._ends is None else frame.filter(pl.col("offset") < self._ends[partition])
+        )
 
 
 def joined(frames: Iterable[pl.DataFrame]) -> pl.DataFrame:
-    return pl.concat([*frames] or [to_frame([], 0, "")])
+    return pl.concat([*frames] or [pl.DataFrame(schema=_COLUMNS)])
 
 
 def read_topic(url: str, security: KafkaSecurity = UNSECURED) -> pl.DataFrame:
