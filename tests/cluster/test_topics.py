@@ -61,7 +61,7 @@ def test_batches_shrink_to_the_topics_limit_and_a_huge_record_is_named(topic):
         )
     with (
         TopicWriter(topic) as writer,
-        pytest.raises(StreamfoldError, match="record 3,001 .* larger than"),
+        pytest.raises(StreamfoldError, match=r"record 3,001 .* larger than"),
     ):
         writer.write(pl.concat([numbered(0, 3000), pl.Series([b"x" * 6000])]))
     assert read_topic(topic)["value"].equals(numbered(0, 3000))

@@ -21,7 +21,7 @@ _MODELS = ("hoeffding-tree", "cvfdt", "naive-bayes")
 def demo(
     samples: Annotated[
         int, typer.Option(min=1000, max=10**8, metavar="N", help="The length of the stream.")
-    ] = 500_000,
+    ] = 200_000,
     report: Annotated[
         Path, typer.Option(metavar="FILE.html", help="The HTML report to write.")
     ] = Path("streamfold-demo.html"),
