@@ -20,6 +20,7 @@ from streamfold.cluster.scratch import new_log, scratch_folder
 from streamfold.errors import StreamfoldError
 from streamfold.operators.savepoint import save_models
 from streamfold.operators.spool import Spool
+from streamfold.pipeline.loading import stored_schema
 from streamfold.schemas import codec
 from streamfold.schemas.blocks import Predictions
 from streamfold.schemas.features import Schema
