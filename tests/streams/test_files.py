@@ -238,6 +238,14 @@ def test_arff_dense_and_sparse(tmp_path):
     assert [r.line for r in block.rejections] == [14, 15, 16]
 
 
+@pytest.mark.parametrize("delimiter", [",", "\t", " ", " , "])
+def test_arff_delimiters(delimiter, tmp_path):
+    header = "@attribute a numeric\n@attribute b string\n@attribute y {p,q}\n@data\n"
+    rows = [delimiter.join(row) for row in (["1", "'a b'", "p"], ["2", '"c"', "q"])]
+    block = read_text(tmp_path, header + "\n".join(rows))[1]
+    assert rows_of(block) == [(1, "a b", "p"), (2, "c", "q")]
+
+
 def test_json_lines(tmp_path):
     content = '\ufeff{"u": {"a": 1}, "y": true}\r\n\r\nbroken\r\n{"y": "True", "u": {"a": 2}}'
     schema, block = read_text(tmp_path, content, target="y")

@@ -3,6 +3,7 @@
 import math
 import re
 from collections import Counter
+from functools import cache
 from itertools import dropwhile, pairwise
 from typing import NamedTuple
 
@@ -23,7 +24,7 @@ from streamfold.streams.text import Text
 
 _DELIMITERS = "\t;|, "
 _ROWS = 200
-_HEAD_CELLS = 10_000
+_HEAD_CELLS = 2_000
 _TITLE_ROWS = 30
 # 1,234 and 1.234 may be a thousand or so, or one and a bit. Other numbers show their mark.
 _OPEN = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")
@@ -51,7 +52,8 @@ class _Head:
     def __init__(self, rows: list[_Row], width: int) -> None:
         self.rows = rows
         self.cells = [(row.cells + [""] * width)[:width] for row in rows]
-        self.numbers = np.array([[*map(_any_number, cells)] for cells in self.cells])
+        number = cache(_any_number)
+        self.numbers = np.array([[*map(number, cells)] for cells in self.cells])
 
     def column(self, column: int, first: int) -> list[str]:
         return [cells[column] for cells in self.cells[first:]]

@@ -138,30 +138,42 @@ def _plain(lines: Lines, dialect: Dialect, width: int) -> Flags:
     bounds = lines.starts[: lines.count + 1]
     data = np.frombuffer(text, np.uint8, bounds[-1])
     starts, ends = bounds[:-1], lines.ends[: lines.count]
-    ends = ends - (data[ends - 1] == _RETURN)
-    delimiters = np.flatnonzero(data == delimiter)
-    before = np.searchsorted(delimiters, bounds)
-    extra = np.diff(before) - (width - 1)
+    if _RETURN in text:
+        ends = ends - (data[ends - 1] == _RETURN)
     plain = ends - starts <= limits.RECORD_BYTES
+
+    is_delimiter = data == delimiter
+    # Bytes are summed fastest as bytes, which will do if no line is long enough to overflow one.
+    counter = np.min_scalar_type((ends - starts).max())
+    counts = np.add.reduceat(is_delimiter.view(np.uint8), starts, dtype=counter).astype(np.int64)
+    extra = counts - (width - 1)
     if quote in text:
-        well_formed, inside = _quoting(data, bounds, delimiters, delimiter, quote)
+        well_formed, inside = _quoting(data, bounds, np.flatnonzero(is_delimiter), delimiter, quote)
         plain, extra = plain & well_formed, extra - inside
     plain &= extra >= 0
-    # Delimiters to spare do no harm if nothing else follows them.
-    long = np.flatnonzero(extra > 0)
-    plain[long] &= delimiters[before[long + 1] - extra[long]] == ends[long] - extra[long]
-    if _RETURN in text:
-        returns = np.flatnonzero(data == _RETURN)
-        plain[np.searchsorted(ends, returns[data[returns + 1] != _NEWLINE])] = False
+    if len(long := np.flatnonzero(extra > 0)):
+        # Delimiters to spare do no harm if nothing else follows them.
+        first_spare = np.flatnonzero(is_delimiter)[counts.cumsum()[long] - extra[long]]
+        plain[long] &= first_spare == ends[long] - extra[long]
+
     # A blank row has no content at either end.
     content = np.arange(256) > _SPACE
     content[[delimiter, quote]] = False
-    inner = data[starts] == quote
-    plain &= content[data[starts + inner]] | content[data[ends - 1]]
-    suspects = [data == byte for byte in dialect.special if byte in text]
-    for suspect in suspects if _is_utf8(text) else [*suspects, data >= 0x80]:
-        plain[np.searchsorted(ends, np.flatnonzero(suspect))] = False
+    bare = np.flatnonzero(~content[data[ends - 1]])
+    plain[bare] &= content[data[starts[bare] + (data[starts[bare]] == quote)]]
+    for places in _odd_bytes(text, data, dialect.special):
+        plain[np.searchsorted(starts, places, "right") - 1] = False
     return plain  # type: ignore[no-any-return]
+
+
+def _odd_bytes(text: bytes, data: Bytes, special: bytes) -> Iterator[Longs]:
+    """Where there are special bytes, stray returns, and bytes that may not be UTF-8."""
+    yield from (np.flatnonzero(data == byte) for byte in special if byte in text)
+    if _RETURN in text:
+        returns = np.flatnonzero(data == _RETURN)
+        yield returns[data[returns + 1] != _NEWLINE]
+    if not _is_utf8(text):
+        yield np.flatnonzero(data >= 0x80)
 
 
 def _quoting(

@@ -79,8 +79,14 @@ class FrameTable(Table):
 
 
 def coded(texts: pl.Series) -> Coded:
-    if not isinstance(texts.dtype, pl.Enum):
-        texts = texts.cast(pl.Enum(texts.unique(maintain_order=True).drop_nulls()))
+    """The first rows mostly have every name, which spares a pass over the others."""
+    if texts.dtype != pl.Enum:
+        missing = texts.null_count()
+        for source in (texts.head(256), texts):
+            names = source.unique(maintain_order=True).drop_nulls()
+            if (cast := texts.cast(pl.Enum(names), strict=False)).null_count() == missing:
+                break
+        texts = cast
     assert isinstance(texts.dtype, pl.Enum)
     codes = texts.to_physical().cast(pl.Int32).fill_null(MISSING).to_numpy(writable=True)
     return Coded(codes, texts.dtype.categories.to_list())
