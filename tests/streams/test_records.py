@@ -178,6 +178,13 @@ def test_a_record_never_depends_on_its_neighbours(records):
     assert len(together) + len(together.rejections) + together.tombstones == len(records)
 
 
+def test_a_deep_record_does_not_spoil_the_next():
+    records = [BROKEN["just too deep"][0], {"x": 2, "new": 1}, b"?", *[GOOD] * 9]
+    block = parse(SCHEMA, records)
+    assert [(r.offset, r.reason[:6]) for r in block.rejections] == [(0, "nested"), (2, "not JS")]
+    assert (rows_of(block)[0], block.unknown_keys) == ((None, 2, None, None), {"new": 1})
+
+
 def test_a_large_batch_keeps_its_order():
     block = parse(SCHEMA, [{**GOOD, "x": n} if n % 1000 else b"?" for n in range(40_000)])
     assert block.numbers[:, 1].tolist() == block.origins.offset.tolist()

@@ -70,7 +70,8 @@ def decode_records(
             structs.extend(unread)
         except _ERRORS:
             row = len(structs)
-            structs.append(blank)
+            # A stand-in like its neighbour keeps each column of one type, and so quick to convert.
+            structs.append(structs[-1] if structs else blank)
             if isinstance(found := _decode(records[row]), Fault):
                 faults[row] = found
             else:
@@ -85,7 +86,8 @@ def decode_records(
     for key, column in list(columns.items()):
         if key not in scalars and (deep := _too_deep(column)):
             for row in deep:
-                faults[row], column[row] = _TOO_DEEP, None
+                column[row] = None
+            faults = dict.fromkeys(set(deep).difference(rows), _TOO_DEEP) | faults
             if column.count(None) == len(column):
                 del columns[key]
     return Objects(len(records), columns, rows, dicts), faults
