@@ -12,18 +12,12 @@ from statistics import median
 from benchmarks.flink.stack import new_stack, samples
 from benchmarks.tables import table, write_section
 from streamfold.schemas.job import Job
-from streamfold.streams.kafka.writer import TopicWriter
 from tests.flink import rig
 
 PARTS = 5
 MOST_GROWTH = 1.5
 DISTINCT = 2_000_000
-SLICE = 100_000
-
-
-def feed(writer, values, start, end):
-    for at in range(start, end, SLICE):
-        writer.write(values.slice(at % DISTINCT, min(SLICE, end - at)))
+FIRST = 10_000
 
 
 def follow(stack, running, until):
@@ -52,7 +46,9 @@ def main():
     parser.add_argument("--write", action="store_true", help="put the table in docs/flink.md")
     given = parser.parse_args()
 
-    values, step = rig.as_json(samples(DISTINCT, "sea:noise=0.1")), given.samples // PARTS
+    step = given.samples // PARTS
+    frame, figures = samples(min(step, DISTINCT), "sea:noise=0.1"), {}
+    times = step // len(frame)
     with new_stack() as stack, ThreadPoolExecutor(1) as pool:
         job = Job(
             source=stack.new_topic(),
@@ -61,17 +57,16 @@ def main():
             delay=10_000,
             checkpoint_every=1,
         )
-        with TopicWriter(job.source, partitions=2) as writer:
-            feed(writer, values, 0, SLICE)
-            with rig.start(stack.cluster, job) as running:
-                running.report_where(lambda report: report.samples == SLICE)
-                figures = {}
-                for end in range(step, PARTS * step + 1, step):
-                    feeding = pool.submit(feed, writer, values, writer.written, end)
-                    figures[end] = follow(stack, running, end)
-                    feeding.result()
-                assert running.report().samples == writer.written
-                assert not running.failures, running.failures[0]
+        rig.produce(job.source, frame[:FIRST], partitions=2)
+        with rig.start(stack.cluster, job) as running:
+            running.report_where(lambda report: report.samples == FIRST)
+            for part in range(1, PARTS + 1):
+                pouring = pool.submit(stack.pour, job.source, frame, times)
+                poured = part * times * len(frame)
+                figures[poured] = follow(stack, running, FIRST + poured)
+                pouring.result()
+            assert running.report().samples == FIRST + poured
+            assert not running.failures, running.failures[0]
 
     header = ["Samples", "Largest state, MB", "Median checkpoint, ms", "Most worker memory, MB"]
     rows = [[f"{end:,}", *(f"{each:,.0f}" for each in part)] for end, part in figures.items()]

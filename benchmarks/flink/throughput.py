@@ -14,7 +14,7 @@ import polars as pl
 from kafka import KafkaConsumer, KafkaProducer
 
 import streamfold
-from benchmarks.flink.stack import new_stack, samples
+from benchmarks.flink.stack import declare_topic, insert, new_stack, samples
 from benchmarks.tables import table, write_section
 from streamfold.schemas.job import Job
 from streamfold.streams.kafka.address import parse_topic
@@ -51,8 +51,7 @@ def fill(stack, frame):
     url, fifth = stack.new_topic(), len(frame) // 5
     with TopicWriter(url) as writer:
         for part in (frame[:fifth], frame[fifth:]):
-            for piece in part.iter_slices(500_000):
-                writer.write(rig.as_json(piece))
+            stack.pour(url, part)
             writer.write(pl.Series([None], dtype=pl.Binary))
     return Filled(url, len(frame))
 
@@ -88,7 +87,7 @@ def ours(stack, topic, **keys):
 
 
 def peer_job(stack, topic, add_steps):
-    """`add_steps` takes the table environment, and returns a table of one string for each mark."""
+    """`add_steps` takes the table environment, and returns a table with a row for each mark."""
     from pyflink.table import StreamTableEnvironment
 
     env, marks = rig.remote_environment(stack.cluster), stack.new_topic()
@@ -96,17 +95,9 @@ def peer_job(stack, topic, add_steps):
     env.enable_checkpointing(10_000)
     TopicWriter(marks).close()
     tables = StreamTableEnvironment.create(env)
-    for name, url in (("records", topic.url), ("marks", marks)):
-        place = parse_topic(url)
-        tables.execute_sql(
-            f"CREATE TABLE {name} (record BYTES) WITH ('connector' = 'kafka', 'format' = 'raw', "
-            f"'topic' = '{place.name}', 'properties.bootstrap.servers' = '{place.servers}', "
-            "'scan.startup.mode' = 'earliest-offset', 'scan.bounded.mode' = 'latest-offset', "
-            "'properties.max.poll.records' = '4096', 'properties.receive.buffer.bytes' = '-1')"
-        )
-    statements = tables.create_statement_set()
-    statements.add_insert("marks", add_steps(tables))
-    statements.attach_as_datastream()
+    declare_topic(tables, "records", topic.url)
+    declare_topic(tables, "marks", marks)
+    insert(tables, "marks", add_steps(tables))
     speed = watched(stack, rig.ClusterJob(stack.cluster, env))
     return speed(topic.timed, *read_topic(marks)["timestamp"])
 

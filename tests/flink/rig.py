@@ -127,7 +127,7 @@ class ClusterJob:
     def failures(self):
         return jobs.failures(self.rest, self.id) if self.state != "INITIALIZING" else []
 
-    def until(self, condition, every=0.3):
+    def until(self, condition, every=0.7):
         deadline = time.monotonic() + PATIENCE_SECONDS
         while True:
             ended = self.state in jobs.ENDED

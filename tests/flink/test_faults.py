@@ -39,11 +39,11 @@ HUGE = b'{"class": "A", "note": "' + b"x" * 2 * limits.RECORD_BYTES + b'"}'
 
 
 class Feeder(threading.Thread):
-    """Writes about 1,000 records a second. Every hundredth is broken."""
+    """Writes about 400 records a second. Every hundredth is broken."""
 
     def __init__(self, url):
         super().__init__(daemon=True)
-        self.frame = rig.generated("agrawal", 99 * 1000 * (2 + TASKMANAGER_KILLS))
+        self.frame = rig.generated("agrawal", 99 * 1000)
         self.samples = self.broken = 0
         self.pause, self._done = threading.Lock(), threading.Event()
         # Only a compressed record can be over Streamfold's limit and under the broker's.
@@ -52,7 +52,7 @@ class Feeder(threading.Thread):
             self.feed()
 
     def feed(self):
-        good = rig.as_json(self.frame.slice(self.samples, 99))
+        good = rig.as_json(self.frame.slice(self.samples % len(self.frame), 99))
         # The two long ones are rare, to keep the topics small.
         bad = BROKEN[self.broken % len(BROKEN)]
         bad = HUGE if self.broken % 200 == 25 else bad if self.broken < 50 else bad[:500]
@@ -60,8 +60,11 @@ class Feeder(threading.Thread):
             self._writer.write(pl.concat([good[:50], pl.Series([bad]), good[50:]]))
             self.samples, self.broken = self.samples + len(good), self.broken + 1
 
+    def fed(self):
+        return pl.concat([self.frame] * (1 + self.samples // len(self.frame)))[: self.samples]
+
     def run(self):
-        while not self._done.wait(0.1):
+        while not self._done.wait(0.25):
             self.feed()
 
     def finish(self):
@@ -180,7 +183,7 @@ def trial(tmp_path_factory):
 @pytest.mark.parametrize("delivery", DELIVERIES)
 def test_the_scores_are_those_of_an_unbroken_run_on_the_good_records(trial, delivery):
     report, feeder = trial.running[DELIVERIES.index(delivery)].report(), trial.feeder
-    unbroken = rig.locally(replace(trial.job, source="-"), feeder.frame[: feeder.samples])
+    unbroken = rig.locally(replace(trial.job, source="-"), feeder.fed())
     assert (report.samples, report.rejected) == (feeder.samples, feeder.broken)
     assert (report.models, report.baselines) == (unbroken.models, unbroken.baselines)
 

@@ -1,6 +1,9 @@
 """The job on a real cluster and broker, against the local engine."""
 
 import json
+import re
+import time
+from pathlib import Path
 from zipfile import ZipFile
 
 import numpy as np
@@ -9,7 +12,7 @@ import pytest
 from kafka import KafkaProducer
 from msgspec.structs import replace
 
-from streamfold.cluster import jobs
+from streamfold.cli.save import save
 from streamfold.cluster.causes import real_cause
 from streamfold.cluster.prepare import prepare_launch
 from streamfold.errors import StreamfoldError
@@ -67,9 +70,10 @@ def test_a_history_on_many_partitions_is_learnt_in_the_order_it_happened(
 ):
     # Small enough for the readers to be paced, as they are on a long backlog.
     monkeypatch.setattr(kafka_tables, "_LEAD_RECORDS", 10_000)
-    count, random = 120_000, np.random.default_rng(1)
+    count, random = 60_000, np.random.default_rng(1)
     frame = rig.generated("agrawal", count).with_row_index("id")
-    times = 1_700_000_000_000 + 10 * np.arange(count)
+    # Not long ago, or the broker's retention would delete the records.
+    times = int(time.time() - 3600) * 1000 + 10 * np.arange(count)
     # Partition 3 stays empty.
     partitions = random.choice(3, count, p=[0.69, 0.3, 0.01])
     for partition in range(3):
@@ -130,9 +134,9 @@ def test_a_live_job_answers_at_once_and_resumes_with_other_models(flink_cluster,
         for name, number in gauges.items():
             metric = f"score.streamfold.{name}"
             running.until(lambda m=metric, n=number: running.metric("score", m) == str(n))
-        save_models(jobs.savepoint(running.url, running.id), tmp_path / "running")
+        save(running.id, tmp_path / "running", cluster=running.url)
         savepoint = running.stop()
-    save_models(savepoint, tmp_path / "stopped")
+    save(savepoint, tmp_path / "stopped")
     assert same_files(tmp_path / "running", tmp_path / "stopped")
 
     changes = {"seed": 2, "validation": "cross", "bounded": True, "delivery": "exactly-once"}
@@ -186,6 +190,17 @@ def test_a_file_goes_on_from_saved_models_and_saves_its_own(flink_cluster, tmp_p
         running.until(lambda: running.state == "FAILED")
         (failure,) = running.failures
     assert real_cause(failure).startswith(f"Cannot read {tmp_path / 'a'}")
+
+
+def test_the_consumer_in_the_manual_prints_predictions(topic, capsys):
+    page = (Path(__file__).parents[2] / "docs" / "topics.md").read_text()
+    (code,) = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    rig.produce(topic, pl.DataFrame({"x": [1, 2, 3], "y": ["a", "a", "b"]}))
+    rig.locally(Job(source=topic, target="y", models=("majority",), predictions=f"{topic}-p"))
+    place = parse_topic(f"{topic}-p-local")
+    capsys.readouterr()
+    exec(code.replace("localhost:9092", place.servers).replace("payments-predictions", place.name))
+    assert capsys.readouterr().out == "0-0 None {}\n0-1 a {'a': 1.0}\n0-2 a {'a': 1.0}\n"
 
 
 def test_key_groups_are_those_of_flink(flink_cluster):

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from streamfold.errors import StreamfoldError
-from streamfold.operators import journal
+from streamfold.operators import journal, shortcut
 from streamfold.operators.journal import Frame, Journaled
 from streamfold.operators.keys import KEY_GROUPS, key_group, lane_key, lane_of
 from streamfold.operators.savepoint import StoredJob, save_models
@@ -151,6 +151,22 @@ def test_lanes_spread_evenly_at_the_first_parallelism_and_at_twice_that(started_
         for busy in range(1, lanes + 1):
             held = Counter(key_group(key) * parallelism // KEY_GROUPS for key in keys[:busy])
             assert max(held.values()) == -(-busy // parallelism)
+
+
+def test_a_block_takes_the_shortcut_only_to_a_listener_that_keeps_up(monkeypatch):
+    monkeypatch.setattr(shortcut, "_WAIT_SECONDS", 0)
+    address, sender = ("learn", 7), shortcut.Sender()
+    blocks = [bytes([number]) * (4 << 20) for number in range(4)]
+    sent = [sender.send(address, blocks[0])]
+    shortcut.listen(address)
+    sent += [sender.send(address, block) for block in blocks[1:]]
+    assert [len(each) < 100 for each in sent] == [False, True, True, False]
+    assert [shortcut.receive(address, each) for each in sent] == blocks
+
+    ticket = sender.send(address, blocks[0])
+    shortcut.leave(address)
+    with pytest.raises(ConnectionError):
+        shortcut.receive(address, ticket)
 
 
 def test_the_spool_gives_each_result_once_though_a_restart_cuts_them_anew(tmp_path):

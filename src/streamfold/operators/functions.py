@@ -10,7 +10,7 @@ from pyflink.common import Row, Types
 from pyflink.datastream import KeyedProcessFunction, OutputTag, RuntimeContext, TimeDomain
 from pyflink.datastream.state import MapStateDescriptor
 
-from streamfold.operators import faults
+from streamfold.operators import faults, shortcut
 from streamfold.operators.journal import AnyStep, Journaled, snapshot_frames
 from streamfold.operators.kafka import as_lines
 from streamfold.operators.keys import ONLY_KEY, lane_key, lane_of
@@ -78,9 +78,18 @@ class _StepFunction(KeyedProcessFunction, Generic[AnyStep]):  # type: ignore[mis
         self.spool = Spool(Path(self.launch.spool)) if self.launch.spool else None
         self._store = _KeyedStore(context)
         self._steps: dict[int, Journaled[AnyStep]] = {}
+        self._sender = shortcut.Sender()
+
+    def close(self) -> None:
+        for key in self._steps:
+            shortcut.leave((self.kind.name, key))
+
+    def addressed(self, step: str, key: int, data: bytes) -> Any:
+        return Row(key, self._sender.send((step, key), data))
 
     def process_element(self, data: bytes, context: Any) -> Iterator[object]:
-        return self._guarded(context, lambda step: self.on_data(step, data, context))
+        block = shortcut.receive((self.kind.name, context.get_current_key()), data)
+        return self._guarded(context, lambda step: self.on_data(step, block, context))
 
     def on_timer(self, timestamp: int, context: Any) -> Iterator[object]:
         if context.time_domain() == TimeDomain.EVENT_TIME:
@@ -110,6 +119,7 @@ class _StepFunction(KeyedProcessFunction, Generic[AnyStep]):  # type: ignore[mis
         try:
             if key not in self._steps:
                 self._steps[key] = Journaled(self.kind, self.launch, lane_of(key), self._store)
+                shortcut.listen((self.kind.name, key))
                 context.timer_service().register_event_time_timer(_END_OF_TIME)
                 yield from self.on_start(self._steps[key], context)
             yield from work(self._steps[key])
@@ -166,7 +176,7 @@ class RouteFunction(_StepFunction[RouteStep]):
         blocks, rejections = step.apply(data, time.time())
         keys = [lane_key(lane, router.lanes) for lane in router.busy_lanes]
         for encoded in map(codec.encode, blocks):
-            yield from (Row(key, encoded) for key in keys)
+            yield from (self.addressed(LaneStep.name, key, encoded) for key in keys)
         if rejections and is_topic(rejected):
             yield from _tagged(REJECTED, outbox.rejection_messages(rejections))
         elif rejections and rejected and self.spool:
@@ -177,7 +187,7 @@ class LaneFunction(_StepFunction[LaneStep]):
     kind = LaneStep
 
     def on_data(self, step: Journaled[LaneStep], data: bytes, context: Any) -> Iterable[object]:
-        return [Row(ONLY_KEY, data and codec.encode(step.apply(data)))]
+        return [self.addressed(ScoreStep.name, ONLY_KEY, data and codec.encode(step.apply(data)))]
 
 
 class ScoreFunction(_StepFunction[ScoreStep]):

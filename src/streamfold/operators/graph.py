@@ -34,7 +34,8 @@ _SETTINGS = {
     "pipeline.object-reuse": "true",
     "execution.buffer-timeout.interval": "0 ms",
     "execution.checkpointing.mode": "EXACTLY_ONCE",
-    "execution.checkpointing.timeout": "10 min",
+    # A checkpoint waits behind a few blocks, and a slow model takes long over each.
+    "execution.checkpointing.timeout": "6 h",
     "execution.checkpointing.externalized-checkpoint-retention": "RETAIN_ON_CANCELLATION",
     # With these, a checkpoint holds each frame of state as it is, and can be read without Flink.
     "state.backend.type": "hashmap",
@@ -56,13 +57,9 @@ _SETTINGS = {
     "python.map-state.read-cache-size": "0",
     "python.map-state.write-cache-size": "1",
 }
-_PACK_SETTINGS = {
-    "table.local-time-zone": "UTC",
-    "table.exec.uid.generation": "DISABLED",
-    # How long a record waits for its block to fill.
-    "python.fn-execution.bundle.time": "40",
-    "python.fn-execution.bundle.size": str(1 << 30),
-}
+# How long a record may wait for its block to fill. Full blocks cost less per record.
+_ANSWER_WAIT_MILLISECONDS = 40
+_WAIT_MILLISECONDS = 250
 
 
 def build(env: StreamExecutionEnvironment, launch: Launch) -> None:
@@ -118,9 +115,18 @@ def _from_topics(
     env: StreamExecutionEnvironment, tables: StreamTableEnvironment, launch: Launch
 ) -> DataStream:
     job = launch.job
-    for key, value in _PACK_SETTINGS.items():
-        tables.get_config().set(key, value)
-    tables.get_config().set("python.fn-execution.arrow.batch.size", str(batch_rows(launch.schema)))
+    rows, answers = batch_rows(launch.schema), is_topic(job.predictions) and not job.bounded
+    for key, value in {
+        "table.local-time-zone": "UTC",
+        "table.exec.uid.generation": "DISABLED",
+        "python.fn-execution.arrow.batch.size": rows,
+        # The JVM fills one batch while Python packs the other.
+        "python.fn-execution.bundle.size": 2 * rows,
+        "python.fn-execution.bundle.time": (
+            _ANSWER_WAIT_MILLISECONDS if answers else _WAIT_MILLISECONDS
+        ),
+    }.items():
+        tables.get_config().set(key, str(value))
     names = (parse_topic(job.source).name, job.labels and parse_topic(job.labels).name)
     streams = []
     for from_labels in (False, True) if job.labels else (False,):

@@ -7,7 +7,9 @@ import pandas as pd
 from pyflink.table import ScalarFunction
 
 from streamfold.operators.faults import lasting_cause
-from streamfold.operators.steps import Arrival, Fault
+from streamfold.operators.keys import ONLY_KEY
+from streamfold.operators.shortcut import Sender
+from streamfold.operators.steps import Arrival, Fault, RouteStep
 from streamfold.pipeline.merge import reached
 from streamfold.schemas import codec
 from streamfold.schemas.blocks import Origins
@@ -32,6 +34,9 @@ class Pack(ScalarFunction):  # type: ignore[misc]
     def __init__(self, schema: Schema, topics: tuple[str, str | None], from_labels: bool) -> None:
         self._schema, self._topics, self._from_labels = schema, topics, from_labels
 
+    def open(self, context: Any) -> None:
+        self._sender = Sender()
+
     def is_deterministic(self) -> bool:
         """Or else the planner would call it twice: for the filter, and for the value."""
         return False
@@ -46,7 +51,8 @@ class Pack(ScalarFunction):  # type: ignore[misc]
         results = np.full(len(values), None)
         try:
             block = parse_records(self._schema, values.tolist(), origins, self._topics)
-            results[-1] = codec.encode(Arrival(block, reached(origins)))
+            packed = codec.encode(Arrival(block, reached(origins)))
         except Exception as error:
-            results[-1] = codec.encode(Fault(lasting_cause(error)))
+            packed = codec.encode(Fault(lasting_cause(error)))
+        results[-1] = self._sender.send((RouteStep.name, ONLY_KEY), packed)
         return pd.Series(results, dtype=object, copy=False)
