@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 from numba.core.caching import UserProvidedCacheLocator
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
@@ -23,6 +24,12 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _PACKAGE = Path(__file__).parent
 _IMPORT = re.compile(rb"^from streamfold\.?([\w.]*) import", re.MULTILINE)
 _OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+
+
+# Casts. An unsigned index spares the test for a negative one; `signed` gives all whole numbers one
+# type, so that a routine is not compiled once for each.
+signed = cast(Callable[[Any], int], np.int64)
+unsigned = cast(Callable[[Any], int], np.uint64)
 
 
 def kernel(function: Function) -> Function:
@@ -44,6 +51,11 @@ def routine(function: Function) -> Function:
 def inline(function: Function) -> Function:
     """A routine that is small or hot enough to be merged into its callers."""
     return _callee(function, merged=True)
+
+
+def pasted(function: Function) -> Function:
+    """A routine whose text is put into its caller. Only this kind can return records in a tuple."""
+    return cast(Function, numba.extending.register_jitable(inline="always", **_OPTIONS)(function))
 
 
 def _callee(function: Function, merged: bool) -> Function:

@@ -6,7 +6,7 @@ turn, with no need to go through all the members for every sample.
 
 import numpy as np
 
-from streamfold.compiled import kernel
+from streamfold.compiled import kernel, unsigned
 from streamfold.draws import derive_key
 from streamfold.elementary import log
 from streamfold.learners.base import NO_DRIFTS, Seat
@@ -45,7 +45,7 @@ def _judge(tally: Floats, events: Events, ballots: Floats, rates: Floats, votes:
                 votes[voted, label] += say * ballots[asked, label]
             voted += 1
         if weight > 0:
-            outcome = np.uint64(winner(ballots[asked]) == events.label[row])
+            outcome = unsigned(winner(ballots[asked]) == events.label[row])
             tally[outcome] += rates[row] * weight
             rates[row] *= (tally[_RIGHT] + tally[_WRONG]) / max(2.0 * tally[outcome], 1e-300)
         asked += events.predict[row] | (weight > 0)

@@ -14,6 +14,7 @@ from streamfold.learners.adwin import ADWIN, empty_window, error_rose
 from streamfold.learners.base import Names, Seat
 from streamfold.learners.ensembles.members import Members, Rate, Seed
 from streamfold.learners.ensembles.weights import bootstrap_count
+from streamfold.learners.trees.calls import Arrays, unpack_events, unpack_tree
 from streamfold.learners.trees.core import TreeLearner
 from streamfold.learners.trees.growth import clear, is_due, move, try_split
 from streamfold.learners.trees.layout import DRIFTED, ROOT, Tree, pause_for
@@ -22,7 +23,6 @@ from streamfold.learners.trees.nodes import find_leaf
 from streamfold.learners.trees.options import Delta, Drift, Grace, Splits, TreeOptions
 from streamfold.learners.trees.pool import Record, Records, new_record
 from streamfold.schemas.arrays import Floats, State
-from streamfold.schemas.blocks import Events
 from streamfold.schemas.reports import ModelSize
 
 _SPARE = ROOT + 1
@@ -52,8 +52,9 @@ class _Member(NamedTuple):
 
 @kernel
 def _run(
-    tree: Tree, member: _Member, events: Events, votes: Floats, start: int, voted: int
+    arrays: Arrays, member: _Member, block: Arrays, votes: Floats, start: int, voted: int
 ) -> tuple[int, int, int]:
+    tree, events = unpack_tree(arrays), unpack_events(block)
     life = member.life
     for row in range(start, len(events.weight)):
         (sample, label, weight, _), predict = lesson_at(events, row), events.predict[row]
@@ -92,12 +93,12 @@ def _adapt(tree: Tree, member: _Member, wrong: bool) -> bool:
     warned = error_rose(windows[_WARNING], wrong, member.warning)
     drifted = error_rose(windows[_DRIFT], wrong, member.drift)
     if drifted:
-        move(tree, np.int64(_SPARE), np.int64(ROOT))
+        move(tree, _SPARE, ROOT)
         life.planted += life.planted == life.serial
         life.serial, life.right, life.tested = life.planted, 0, 0
         empty_window(windows[_DRIFT])
     elif warned:
-        clear(tree, np.int64(_SPARE))
+        clear(tree, _SPARE)
         life.planted += 1
     if warned or drifted:
         empty_window(windows[_WARNING])
@@ -159,8 +160,8 @@ class AdaptiveRandomForest(TreeLearner[ForestOptions]):
     def units(cls, options: ForestOptions) -> int:
         return options.members
 
-    def run(self, events: Events, votes: Floats, row: int, voted: int) -> tuple[int, int, int]:
-        return _run(self.tree, self._member, events, votes, row, voted)
+    def run(self, block: Arrays, votes: Floats, row: int, voted: int) -> tuple[int, int, int]:
+        return _run(self.arrays, self._member, block, votes, row, voted)
 
     def state(self) -> State:
         member = self._member

@@ -2,8 +2,9 @@
 
 import math
 
-from streamfold.compiled import inline, kernel, routine
+from streamfold.compiled import inline, kernel, routine, signed
 from streamfold.learners.adwin import error_rate, error_rose
+from streamfold.learners.trees.calls import Arrays, unpack_events, unpack_tree
 from streamfold.learners.trees.core import TreeLearner
 from streamfold.learners.trees.growth import (
     detector_of,
@@ -19,7 +20,6 @@ from streamfold.learners.trees.nodes import child_for, descend, find_leaf
 from streamfold.learners.trees.options import Drift, TreeOptions
 from streamfold.learners.trees.pool import Record
 from streamfold.schemas.arrays import Floats
-from streamfold.schemas.blocks import Events
 
 # A subtree and its alternate are compared once both windows are this long, at the 5% level.
 _TRIAL = 300
@@ -28,8 +28,9 @@ _CONFIDENCE = math.log(2 / 0.05)
 
 @kernel
 def _run(
-    tree: Tree, drift: float, events: Events, votes: Floats, start: int, voted: int
+    arrays: Arrays, drift: float, block: Arrays, votes: Floats, start: int, voted: int
 ) -> tuple[int, int, int]:
+    tree, events = unpack_tree(arrays), unpack_events(block)
     for row in range(start, len(events.weight)):
         lesson, predict = lesson_at(events, row), events.predict[row]
         if not (predict | (lesson.weight > 0)):
@@ -74,7 +75,7 @@ def _watch(
         stats.alternate = new_leaves(tree, 1)
     if not stats.alternate:
         return False
-    alternate = stats.alternate + 0
+    alternate = signed(stats.alternate)
     leaf = find_leaf(tree.nodes, alternate, lesson.sample)
     rival = detector_of(tree, tree.stats[alternate])
     error_rose(rival, _is_wrong(tree, leaf, lesson, ballot_at(votes, 0, 0.0)), drift)
@@ -114,5 +115,5 @@ class AdaptiveTree(TreeLearner[AdaptiveOptions]):
 
     options_type = AdaptiveOptions
 
-    def run(self, events: Events, votes: Floats, row: int, voted: int) -> tuple[int, int, int]:
-        return _run(self.tree, self.options.drift, events, votes, row, voted)
+    def run(self, block: Arrays, votes: Floats, row: int, voted: int) -> tuple[int, int, int]:
+        return _run(self.arrays, self.options.drift, block, votes, row, voted)

@@ -5,24 +5,33 @@ from typing import Annotated
 from msgspec import Meta
 
 from streamfold.compiled import inline, kernel, routine
+from streamfold.learners.trees.calls import Arrays, unpack_events, unpack_tree
 from streamfold.learners.trees.core import TreeLearner
-from streamfold.learners.trees.gaussians import columns_of, read_numbers
+from streamfold.learners.trees.gaussians import columns_of
 from streamfold.learners.trees.growth import is_due, prune_below, split
 from streamfold.learners.trees.layout import MERITS, ROOT, Tree, form_of, pause_for
-from streamfold.learners.trees.leaves import ballot_at, lesson_at, observe, prepare, visit
+from streamfold.learners.trees.leaves import (
+    ballot_at,
+    is_unprepared,
+    lesson_at,
+    observe,
+    prepare,
+    read,
+    visit,
+)
 from streamfold.learners.trees.merits import LEAST_MERIT, rank_features
 from streamfold.learners.trees.nodes import LEAF, THRESHOLD, child_for, descend
 from streamfold.learners.trees.options import TreeOptions
 from streamfold.learners.trees.pool import Record
 from streamfold.learners.trees.tables import tables_of
 from streamfold.schemas.arrays import Floats
-from streamfold.schemas.blocks import Events
 
 
 @kernel
 def _run(
-    tree: Tree, recheck: float, events: Events, votes: Floats, start: int, voted: int
+    arrays: Arrays, recheck: float, block: Arrays, votes: Floats, start: int, voted: int
 ) -> tuple[int, int, int]:
+    tree, events = unpack_tree(arrays), unpack_events(block)
     for row in range(start, len(events.weight)):
         lesson, predict = lesson_at(events, row), events.predict[row]
         if not (predict | (lesson.weight > 0)):
@@ -38,8 +47,9 @@ def _run(
             index = ROOT
             while index != leaf:
                 stats = tree.stats[index]
-                complete = read_numbers(tree, stats, form_of(stats).chunks, lesson.sample.numbers)
-                complete = prepare(tree, stats, lesson, complete)
+                if is_unprepared(stats, lesson):
+                    prepare(tree, stats, lesson)
+                complete = read(tree, stats, form_of(stats), lesson.sample)
                 observe(tree, stats, form_of(stats), lesson, complete)
                 if is_due(stats, recheck) and _improve(tree, index):
                     break
@@ -96,5 +106,5 @@ class AnytimeTree(TreeLearner[AnytimeOptions]):
 
     options_type = AnytimeOptions
 
-    def run(self, events: Events, votes: Floats, row: int, voted: int) -> tuple[int, int, int]:
-        return _run(self.tree, float(self.options.recheck), events, votes, row, voted)
+    def run(self, block: Arrays, votes: Floats, row: int, voted: int) -> tuple[int, int, int]:
+        return _run(self.arrays, float(self.options.recheck), block, votes, row, voted)

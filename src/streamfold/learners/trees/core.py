@@ -1,6 +1,7 @@
 """The Python side of every tree: it owns the arrays, and grows them when a kernel asks."""
 
 from abc import abstractmethod
+from functools import cache
 from typing import ClassVar, get_args
 
 import numpy as np
@@ -10,6 +11,7 @@ from streamfold.lanes import LANES
 from streamfold.learners.adwin import ADWIN
 from streamfold.learners.base import NO_DRIFTS, Learner, Names, Seat, Settings
 from streamfold.learners.trees.budget import drop_poor_features, review, used_bytes
+from streamfold.learners.trees.calls import Arrays, pack_events, pack_tree
 from streamfold.learners.trees.criteria import criterion_code
 from streamfold.learners.trees.gaussians import COLUMNS_BYTES, GAUSSIANS_BYTES, SEEN_BYTES
 from streamfold.learners.trees.layout import (
@@ -38,6 +40,7 @@ from streamfold.learners.trees.rules import tree_rules
 from streamfold.learners.trees.tables import TABLE_BYTES, table_bytes
 from streamfold.schemas.arrays import Floats, Longs, State, grown
 from streamfold.schemas.blocks import Events
+from streamfold.schemas.features import Shape
 from streamfold.schemas.reports import ModelSize
 
 _NEVER = 2**62
@@ -60,9 +63,10 @@ class TreeLearner(Learner[Settings]):
             node_pool=new_record(POOL),
             heap_pool=new_record(POOL),
             book=new_record(BOOK),
-            setup=_setup(self.growth, seat),
+            setup=_setup(self.growth, seat.shape).base.copy()[0],
             room=new_record(ROOM),
         )
+        tree.setup["key"] = seat.key
         tree.nodes["kind"][ROOT : ROOT + self.roots] = LEAF
         tree.node_pool["used"] = tree.node_pool["live"] = tree.book["nodes"] = self.roots
         tree.book["review_at"], tree.book["ceiling"] = _NEVER, tree.setup["budget"]
@@ -73,15 +77,15 @@ class TreeLearner(Learner[Settings]):
         return self.options
 
     @abstractmethod
-    def run(self, events: Events, votes: Floats, row: int, voted: int) -> tuple[int, int, int]:
+    def run(self, block: Arrays, votes: Floats, row: int, voted: int) -> tuple[int, int, int]:
         """Call the kernel, from a row of the events and of the votes.
 
         It returns the rows that it got to, and why it stopped.
         """
 
     def process(self, events: Events, votes: Floats) -> Longs:
-        drifts = []
-        row, voted, reason = self.run(events, votes, 0, 0)
+        drifts, block = [], pack_events(events)
+        row, voted, reason = self.run(block, votes, 0, 0)
         while reason != DONE:
             if reason == DRIFTED:
                 drifts.append((row - 1, self.seat.member))
@@ -89,7 +93,7 @@ class TreeLearner(Learner[Settings]):
                 self._review()
             else:
                 self._make_room()
-            row, voted, reason = self.run(events, votes, row, voted)
+            row, voted, reason = self.run(block, votes, row, voted)
         return np.array(drifts, np.int64) if drifts else NO_DRIFTS
 
     def _review(self) -> None:
@@ -131,7 +135,7 @@ class TreeLearner(Learner[Settings]):
         width = max(numeric + nominal, classes) + LANES
         if width > tree.scratch.shape[1]:
             tree = tree._replace(scratch=_new_heap(SCRATCH_ROWS, width).view(np.float64))
-        self.tree = tree
+        self.tree, self.arrays = tree, pack_tree(tree)
 
     def state(self) -> State:
         tree = self.tree
@@ -164,8 +168,7 @@ class TreeLearner(Learner[Settings]):
     def class_weights(self, index: int) -> Floats:
         stats = self.tree.stats[index]
         block = self.tree.heap[stats["classes"] :]
-        weights: Floats = np.frombuffer(block, CLASS, stats["width"])["weight"]
-        return weights
+        return np.frombuffer(block, CLASS, stats["width"])["weight"].astype(np.float64)
 
 
 def _new_heap(lines: int, words: int = WORDS_PER_LINE) -> Longs:
@@ -176,13 +179,13 @@ def _new_heap(lines: int, words: int = WORDS_PER_LINE) -> Longs:
     return spare[start : start + lines * words].reshape(lines, words)
 
 
-def _setup(options: TreeOptions, seat: Seat) -> Record:
+@cache
+def _setup(options: TreeOptions, shape: Shape) -> Record:
     setup = new_record(SETUP)
     for name in "smoothing", "grace", "delta", "tie", "thresholds", "min_branch":
         setup[name] = getattr(options, name)
-    setup["key"] = seat.key
-    setup["numeric"], setup["nominal"] = seat.shape.numeric, seat.shape.nominal
-    setup["subspace"] = seat.shape.numeric + seat.shape.nominal
+    setup["numeric"], setup["nominal"] = shape.numeric, shape.nominal
+    setup["subspace"] = shape.numeric + shape.nominal
     setup["leaves"] = get_args(LeafName).index(options.leaves)
     setup["criterion"] = criterion_code(options.criterion)
     setup["multiway"] = options.splits == "multiway"

@@ -147,7 +147,7 @@ def peak_density(
 @inline
 def refresh_peak(tree: Tree, stats: Record, chunks: int, entry: Record) -> None:
     gaussians = gaussians_of(tree, stats, entry)
-    entry.mantissa, entry.exponent = peak_density(tree, gaussians, chunks, np.bool_(True))
+    entry.mantissa, entry.exponent = peak_density(tree, gaussians, chunks, True)
 
 
 @inline
@@ -160,7 +160,7 @@ def number_density(
         gap = load(tree.scratch[VALUES], number * LANES) - load(gaussians[number].mean, 0)
         # A missing value gives NaN, which `maximum` turns into 0.
         distances += maximum(gap * gap * load(gaussians[number].precision, 0), 0.0)
-    mantissa, exponent = np.float64(entry.mantissa), np.float64(entry.exponent)
+    mantissa, exponent = entry.mantissa, entry.exponent
     if not complete:
         mantissa, exponent = _peak_without_missing(tree, gaussians)
     return mantissa, exponent * LOG_2 - 0.5 * lane_sum(distances)
@@ -168,7 +168,7 @@ def number_density(
 
 @routine
 def _peak_without_missing(tree: Tree, gaussians: Records) -> tuple[float, float]:
-    return peak_density(tree, gaussians, len(gaussians), np.bool_(False))
+    return peak_density(tree, gaussians, len(gaussians), False)
 
 
 @inline

@@ -1,8 +1,6 @@
 """Changes to a tree's shape: splitting a leaf, and taking statistics and subtrees away."""
 
-import numpy as np
-
-from streamfold.compiled import inline, routine
+from streamfold.compiled import inline, routine, signed
 from streamfold.lanes import LANES, lane, narrow
 from streamfold.learners.adwin import ADWIN
 from streamfold.learners.trees.gaussians import (
@@ -71,7 +69,7 @@ def try_split(tree: Tree, index: int) -> None:
 @routine
 def new_leaves(tree: Tree, count: int) -> int:
     """The first of a run of leaves. Rows that are not in use hold blank statistics."""
-    first = take(tree.node_pool, tree.nodes.fallback, count)
+    first = take(tree.node_pool, tree.nodes["fallback"], count)
     for index in range(first, first + count):
         tree.nodes[index].kind = LEAF
         tree.stats[index].status = FRESH
@@ -87,7 +85,7 @@ def split(tree: Tree, index: int, position: int) -> None:
     node.branches = 2
     if position >= stats.numeric and cut == MULTIWAY_CUT:
         node.branches = tables_of(tree, stats)[position - stats.numeric].categories
-    node.children = new_leaves(tree, np.int64(node.branches))
+    node.children = new_leaves(tree, signed(node.branches))
     children = tree.stats[node.children : node.children + node.branches]
     for child in children:
         child.width = stats.width
@@ -142,7 +140,7 @@ def _split_categories(tree: Tree, node: Record, stats: Record, table: Record, cu
     node.kind = MULTIWAY
     child, category = node.children, 0
     while child < node.children + node.branches:
-        slot = slot_of(keys, np.int32(category))
+        slot = slot_of(keys, category)
         if slot >= 0:
             tree.nodes[child].category = category
             for label in range(stats.width):
@@ -172,7 +170,7 @@ def deactivate(tree: Tree, stats: Record) -> None:
 
 @inline
 def _forget_classes(tree: Tree, stats: Record) -> None:
-    resize(tree.heap, tree.heap_pool, np.int64(stats.classes), stats.width * CLASS_BYTES, 0)
+    resize(tree.heap, tree.heap_pool, signed(stats.classes), stats.width * CLASS_BYTES, 0)
     stats.classes = stats.width = stats.top_class = stats.lines = 0
     stats.weight = stats.top_weight = stats.tried_at = 0.0
 
@@ -192,16 +190,16 @@ def prune_below(tree: Tree, top: int) -> None:
     index, waiting = top, 0
     while index:
         node, stats = tree.nodes[index], tree.stats[index]
-        for first, count in (node.children, node.branches), (stats.alternate, np.int32(1)):
+        for first, count in (node.children, signed(node.branches)), (stats.alternate, 1):
             if first:
                 for child in range(first, first + count):
                     tree.nodes[child].category, waiting = waiting, child
-                _release(tree, np.int64(first), np.int64(count))
+                _release(tree, signed(first), count)
         node.kind = LEAF if index == top else UNUSED
         node.children = node.branches = stats.alternate = 0
         if index != top:
             _blank(tree, index)
-        index, waiting = waiting, np.int64(tree.nodes[waiting].category)
+        index, waiting = waiting, signed(tree.nodes[waiting].category)
 
 
 @routine
@@ -226,12 +224,12 @@ def discard(tree: Tree, index: int) -> None:
     """Free a subtree that has no parent."""
     clear(tree, index)
     tree.nodes[index].kind = UNUSED
-    _release(tree, index, np.int64(1))
+    _release(tree, index, 1)
 
 
 @inline
 def _release(tree: Tree, first: int, count: int) -> None:
-    give_back(tree.node_pool, tree.nodes.fallback, first, count)
+    give_back(tree.node_pool, tree.nodes["fallback"], first, count)
     tree.book.nodes -= count
 
 
@@ -241,5 +239,5 @@ def _blank(tree: Tree, index: int) -> None:
     deactivate(tree, stats)
     _forget_classes(tree, stats)
     if stats.detector:
-        resize(tree.heap, tree.heap_pool, np.int64(stats.detector), _ADWIN_BYTES, 0)
+        resize(tree.heap, tree.heap_pool, signed(stats.detector), _ADWIN_BYTES, 0)
     tree.stats[index] = tree.stats[_BLANK]

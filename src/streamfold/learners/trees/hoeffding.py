@@ -5,42 +5,45 @@ from typing import Annotated
 import numpy as np
 from msgspec import Meta
 
-from streamfold.compiled import kernel
+from streamfold.compiled import kernel, signed, unsigned
 from streamfold.learners.base import Names, Seat
+from streamfold.learners.trees.calls import Arrays, unpack_events, unpack_tree
 from streamfold.learners.trees.core import TreeLearner
 from streamfold.learners.trees.growth import is_due, try_split
-from streamfold.learners.trees.layout import ROOT, Tree, pause_for
+from streamfold.learners.trees.layout import ROOT, pause_for
 from streamfold.learners.trees.leaves import ballot_at, lesson_at, visit
 from streamfold.learners.trees.nodes import find_leaf, find_leaves
 from streamfold.learners.trees.options import Smoothing, TreeOptions
 from streamfold.learners.trees.pool import on_stack
 from streamfold.schemas.arrays import Floats
-from streamfold.schemas.blocks import Events
 from streamfold.schemas.spec import Options
 
 _BATCH = 64
 
 
 @kernel
-def _run(tree: Tree, events: Events, votes: Floats, start: int, voted: int) -> tuple[int, int, int]:
+def _run(
+    arrays: Arrays, block: Arrays, votes: Floats, start: int, voted: int
+) -> tuple[int, int, int]:
+    tree, events = unpack_tree(arrays), unpack_events(block)
     rows, going = len(events.weight), on_stack(_BATCH, np.int32)
     for first in range(start, rows, _BATCH):
         found = on_stack(_BATCH, np.int32)[: rows - first]
         for place in range(len(found)):
-            row = np.uint64(first + place)
-            found[place] = ROOT * (events.predict[row] | (events.weight[row] > 0))
+            at = unsigned(first + place)
+            found[place] = ROOT * (events.predict[at] | (events.weight[at] > 0))
         find_leaves(tree.nodes, events.rows, first, found, going)
         for place in range(len(found)):
             if not found[place]:
                 continue
             row = first + place
-            lesson, predict = lesson_at(events, row), events.predict[np.uint64(row)]
+            lesson, predict = lesson_at(events, row), events.predict[unsigned(row)]
             reason = pause_for(tree, lesson.label, 1)
             if reason:
                 return row, voted, reason
             # The leaf may have been split since it was found.
-            index = find_leaf(tree.nodes, np.int64(found[place]), lesson.sample)
-            leaf = tree.stats[np.uint64(index)]
+            index = find_leaf(tree.nodes, signed(found[place]), lesson.sample)
+            leaf = tree.stats[unsigned(index)]
             visit(tree, leaf, lesson, ballot_at(votes, voted, 1.0 * predict))
             voted += predict
             tree.book.trained += lesson.weight > 0
@@ -59,15 +62,15 @@ class HoeffdingTree(TreeLearner[TreeOptions]):
 
     options_type = TreeOptions
 
-    def run(self, events: Events, votes: Floats, row: int, voted: int) -> tuple[int, int, int]:
-        return _run(self.tree, events, votes, row, voted)
+    def run(self, block: Arrays, votes: Floats, row: int, voted: int) -> tuple[int, int, int]:
+        return _run(self.arrays, block, votes, row, voted)
 
 
 class BayesOptions(Options, frozen=True, kw_only=True):
     smoothing: Smoothing = 1.0
     memory: Annotated[
         float,
-        Meta(gt=0, le=65_536, description="MiB for categories; past it, new ones are left out."),
+        Meta(gt=0, le=4_096, description="MiB for categories; past it, new ones are left out."),
     ] = 32.0
 
 
@@ -93,8 +96,8 @@ class NaiveBayes(TreeLearner[BayesOptions]):
         options = self.options
         return TreeOptions(leaves="bayes", smoothing=options.smoothing, memory=options.memory)
 
-    def run(self, events: Events, votes: Floats, row: int, voted: int) -> tuple[int, int, int]:
-        return _run(self.tree, events, votes, row, voted)
+    def run(self, block: Arrays, votes: Floats, row: int, voted: int) -> tuple[int, int, int]:
+        return _run(self.arrays, block, votes, row, voted)
 
     def rules(self, names: Names) -> list[str]:
         return []

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamfold.compiled import inline, routine
+from streamfold.compiled import inline, routine, signed
 from streamfold.lanes import LANES
 from streamfold.learners.trees.nodes import NODE
 from streamfold.learners.trees.pool import Record, Records, give_back, take, view
@@ -110,7 +110,7 @@ ROOM = np.dtype(
 )
 
 # The rows of `scratch`. PAIR is two rows.
-VALUES, LOGS, ODDS, MERITS, CUTS, PAIR = range(6)
+VALUES, PLACES, LOGS, ODDS, MERITS, CUTS, PAIR = range(7)
 SCRATCH_ROWS = PAIR + 2
 
 
@@ -176,7 +176,7 @@ def chunk_count(count: int) -> int:
 
 @inline
 def form_of(stats: Record) -> Form:
-    return Form(np.int64(stats.width), chunk_count(stats.numeric))
+    return Form(signed(stats.width), chunk_count(stats.numeric))
 
 
 @inline
@@ -205,6 +205,6 @@ def resize(heap: Longs, pool: Record, block: int, size: int, new_size: int) -> i
 def resize_observer(tree: Tree, stats: Record, block: int, size: int, new_size: int) -> int:
     """`resize`, for a block that is charged to a node's observers."""
     before = tree.heap_pool.live
-    block = resize(tree.heap, tree.heap_pool, np.int64(block), np.int64(size), np.int64(new_size))
+    block = resize(tree.heap, tree.heap_pool, signed(block), signed(size), signed(new_size))
     stats.lines += tree.heap_pool.live - before
     return block

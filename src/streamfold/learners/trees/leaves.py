@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamfold.compiled import inline, routine
+from streamfold.compiled import inline, routine, signed, unsigned
 from streamfold.draws import below
 from streamfold.elementary import exp
 from streamfold.lanes import (
@@ -52,6 +52,7 @@ from streamfold.learners.trees.tables import (
     TABLE_BYTES,
     category_odds,
     learn_categories,
+    read_categories,
     rebuild_table,
     table_bytes,
     tables_of,
@@ -88,10 +89,10 @@ def ballot_at(votes: Floats, row: int, say: float) -> Ballot:
 
 @inline
 def lesson_at(events: Events, row: int) -> Lesson:
-    at = np.uint64(row)
+    at = unsigned(row)
     sample = Sample(events.rows.numbers[at], events.rows.categories[at])
     weight = events.weight[at]
-    return Lesson(sample, np.int64(events.label[at] if weight > 0 else 0), weight, 0)
+    return Lesson(sample, signed(events.label[at] if weight > 0 else 0), weight, 0)
 
 
 @inline
@@ -116,11 +117,11 @@ def _visit(
 ) -> int:
     """One evaluation of Bayes' rule serves the vote, and the choice between it and the majority."""
     leaves, active = tree.setup.leaves, prepared or leaf.status == ACTIVE
-    majority = bayes = np.int64(leaf.top_class if leaf.weight > 0 else MISSING)
-    complete = read_numbers(tree, leaf, form.chunks, lesson.sample.numbers)
+    majority = bayes = signed(leaf.top_class if leaf.weight > 0 else MISSING)
+    complete = read(tree, leaf, form, lesson.sample)
     by_bayes, total = False, 0.0
     if active and leaves != MAJORITY:
-        bayes, total = _bayes(tree, leaf, form, lesson.sample, complete)
+        bayes, total = _bayes(tree, leaf, form, complete)
         by_bayes = (leaves == BAYES) | (leaf.bayes_lead >= 0)
     if ballot.say > 0:
         if by_bayes:
@@ -130,10 +131,10 @@ def _visit(
                 tree, leaf, form.width, ballot.say / max(leaf.weight, _TINY), ballot.votes
             )
     if lesson.weight > 0:
-        lead = np.int64(bayes == lesson.label) - np.int64(majority == lesson.label)
+        lead = signed(bayes == lesson.label) - signed(majority == lesson.label)
         leaf.bayes_lead += lesson.weight * lead
-        if not prepared:
-            complete = prepare(tree, leaf, lesson, complete)
+        if not prepared and is_unprepared(leaf, lesson):
+            complete = prepare(tree, leaf, lesson)
             form, active = form_of(leaf), leaf.status == ACTIVE
         entry = observe(tree, leaf, form, lesson, complete)
         if active and leaves != MAJORITY:
@@ -142,9 +143,14 @@ def _visit(
 
 
 @inline
-def _bayes(
-    tree: Tree, stats: Record, form: Form, sample: Sample, complete: bool
-) -> tuple[int, float]:
+def read(tree: Tree, stats: Record, form: Form, sample: Sample) -> bool:
+    """Put what a node observes of a sample in the scratch rows; tell if no number is missing."""
+    read_categories(tree, stats, form.width, sample.categories)
+    return read_numbers(tree, stats, form.chunks, sample.numbers)
+
+
+@inline
+def _bayes(tree: Tree, stats: Record, form: Form, complete: bool) -> tuple[int, float]:
     """Put P(class, sample), up to a factor, in the ODDS row. Returns the best class, and the sum.
 
     Each is first worked out as odds × e^log, so that none underflows before the largest is known.
@@ -152,10 +158,10 @@ def _bayes(
     classes, largest = classes_of(tree, stats), wide(-np.inf)
     for chunk in range(chunk_count(form.width)):
         first = chunk * LANES
-        odds, logs = category_odds(tree, stats, form.width, sample.categories, first)
+        odds, logs = category_odds(tree, stats, form.width, first)
         class_odds, class_logs = wide(0.0), wide(-np.inf)
         for offset in range(min(form.width, LANES)):
-            entry = classes[np.uint64(first + offset)]
+            entry = classes[unsigned(first + offset)]
             if entry.observed > 0:
                 density, log = number_density(tree, stats, form.chunks, entry, complete)
                 here = lane_numbers(odds) == offset
@@ -192,21 +198,25 @@ def _vote_weights(tree: Tree, stats: Record, width: int, scale: float, votes: Fl
 
 
 @inline
-def prepare(tree: Tree, stats: Record, lesson: Lesson, complete: bool) -> bool:
-    """Give a node room for a sample's class, and observers if it is new.
+def is_unprepared(stats: Record, lesson: Lesson) -> bool:
+    return bool((lesson.label >= stats.width) | (stats.status == FRESH))
 
-    Its numbers have been read. Returns whether they are complete, as they may be read again.
-    """
+
+@routine
+def prepare(tree: Tree, stats: Record, lesson: Lesson) -> bool:
+    """Give a node room for a sample's class, and observers if it is new; then `read` again."""
     if lesson.label >= stats.width:
         _widen(tree, stats, class_width(lesson.label + 1))
-    return _activate(tree, stats, lesson) if stats.status == FRESH else complete
+    if stats.status == FRESH:
+        _activate(tree, stats, lesson.draw)
+    return read(tree, stats, form_of(stats), lesson.sample)
 
 
 @inline
 def observe(tree: Tree, stats: Record, form: Form, lesson: Lesson, complete: bool) -> Record:
     """Add a sample to a node that is prepared for it. Returns the entry of its class."""
     label, weight = lesson.label, lesson.weight
-    entry = classes_of(tree, stats)[np.uint64(label)]
+    entry = classes_of(tree, stats)[unsigned(label)]
     if form.chunks:
         learn_numbers(tree, stats, form.chunks, entry, weight, complete)
     learn_categories(tree, stats, form.width, lesson.sample.categories, label, weight)
@@ -220,26 +230,26 @@ def observe(tree: Tree, stats: Record, form: Form, lesson: Lesson, complete: boo
     return entry
 
 
-@routine
+@inline
 def _widen(tree: Tree, stats: Record, width: int) -> None:
     """Make room for more classes. Tables that would far outgrow their quota start again."""
     keep = table_bytes(stats.slots, width) <= 2 * tree.setup.quota
     for table in tables_of(tree, stats):
         rebuild_table(tree, stats, table, table.slots * keep, width)
     sizes = stats.width * CLASS_BYTES, width * CLASS_BYTES
-    stats.classes = resize(tree.heap, tree.heap_pool, np.int64(stats.classes), *sizes)
+    stats.classes = resize(tree.heap, tree.heap_pool, signed(stats.classes), *sizes)
     stats.width = width
     tree.book.classes = max(tree.book.classes, width)
 
 
-@routine
-def _activate(tree: Tree, stats: Record, lesson: Lesson) -> bool:
-    """Choose a leaf's features, by Knuth's selection sampling, and read the sample's."""
+@inline
+def _activate(tree: Tree, stats: Record, draw: int) -> None:
+    """Choose a leaf's features, by Knuth's selection sampling."""
     setup, chosen = tree.setup, tree.scratch[VALUES]
     features, count = setup.numeric + setup.nominal, 0
     for feature in range(features):
         wanted, left = setup.subspace - count, features - feature
-        if wanted >= left or below(left, setup.key, lesson.draw, _SUBSPACE + feature) < wanted:
+        if wanted >= left or below(left, setup.key, draw, _SUBSPACE + feature) < wanted:
             chosen[count] = feature
             count += 1
             stats.numeric += feature < setup.numeric
@@ -252,4 +262,3 @@ def _activate(tree: Tree, stats: Record, lesson: Lesson) -> bool:
     stats.tables = resize_observer(tree, stats, 0, 0, stats.nominal * TABLE_BYTES)
     for position in range(stats.nominal):
         tables_of(tree, stats)[position].feature = chosen[stats.numeric + position] - setup.numeric
-    return read_numbers(tree, stats, chunk_count(stats.numeric), lesson.sample.numbers)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamfold.compiled import inline, routine
+from streamfold.compiled import inline, routine, signed, unsigned
 from streamfold.elementary import normal_cdf
 from streamfold.lanes import (
     LANES,
@@ -87,7 +87,7 @@ def rank_features(tree: Tree, stats: Record) -> Ranking:
             if low < high:
                 span = Span(position, low, high - low)
                 merits[position], cuts[position] = _best_threshold(tree, stats, span, observed)
-    position = np.int64(stats.numeric)
+    position = signed(stats.numeric)
     for table in tables_of(tree, stats):
         merits[position], cuts[position] = _best_partition(tree, stats, table, observed)
         position += 1
@@ -116,10 +116,10 @@ def weight_below(
     tree: Tree, stats: Record, entry: Record, span: Span, steps: Lanes
 ) -> tuple[float, Lanes]:
     """A class's weight on a feature, and its share up to each step, from 0 to 1, of a span."""
-    position = np.uint64(span.position)
+    position = unsigned(span.position)
     weight = seen_of(tree, stats, entry)[position] if entry.seen else entry.observed
-    chunk = gaussians_of(tree, stats, entry)[position // np.uint64(LANES)]
-    at, scale = position % np.uint64(LANES), 1.0 / span.length
+    chunk = gaussians_of(tree, stats, entry)[position // unsigned(LANES)]
+    at, scale = position % unsigned(LANES), 1.0 / span.length
     sharpness = min(span.length * math.sqrt(chunk.precision[at]), 1e9)
     share = normal_cdf((steps - (chunk.mean[at] - span.low) * scale) * sharpness)
     share = where(steps >= (chunk.high[at] - span.low) * scale, 1.0, share)

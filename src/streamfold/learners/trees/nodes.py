@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamfold.compiled import inline, routine
+from streamfold.compiled import inline, routine, signed, unsigned
 from streamfold.learners.trees.pool import Record, Records
 from streamfold.schemas.arrays import Floats, Ints
 from streamfold.schemas.blocks import Rows
@@ -39,21 +39,20 @@ class Sample(NamedTuple):
 @inline
 def child_for(nodes: Records, node: Record, sample: Sample) -> int:
     """The child of an inner node that a sample goes to."""
-    # An unsigned index spares the test for a negative one, which would slow every step.
-    feature = np.uint32(node.feature)
-    branch = np.int64(node.fallback)
+    feature = unsigned(node.feature)
+    branch = signed(node.fallback)
     if node.kind == THRESHOLD:
         number = sample.numbers[feature]
         if number == number:
-            branch = np.int64(number > node.value)
+            branch = signed(number > node.value)
     elif sample.categories[feature] >= 0:
         category = sample.categories[feature]
         if node.kind == EQUALS:
-            branch = np.int64(category != node.value)
+            branch = signed(category != node.value)
         elif category < node.branches and nodes[node.children + category].category == category:
-            branch = np.int64(category)
+            branch = signed(category)
         else:
-            branch = np.int64(_search_branches(nodes, node, category))
+            branch = signed(_search_branches(nodes, node, category))
     return int(node.children + branch)
 
 
@@ -71,8 +70,8 @@ def _search_branches(nodes: Records, node: Record, category: int) -> int:
 def descend(nodes: Records, index: int, sample: Sample) -> tuple[int, int]:
     """The leaf that a sample reaches from the node at `index`, and how many steps it takes."""
     depth = 0
-    while nodes[np.uint64(index)].kind != LEAF:
-        index = child_for(nodes, nodes[np.uint64(index)], sample)
+    while nodes[unsigned(index)].kind != LEAF:
+        index = child_for(nodes, nodes[unsigned(index)], sample)
         depth += 1
     return index, depth
 
@@ -91,15 +90,15 @@ def find_leaves(nodes: Records, rows: Rows, first: int, found: Ints, going: Ints
     """
     count = 0
     for place in range(len(found)):
-        going[np.uint64(count)] = place
-        count += nodes[np.uint32(found[place])].kind > LEAF
+        going[unsigned(count)] = place
+        count += nodes[unsigned(found[place])].kind > LEAF
     while count:
         left = 0
         for turn in range(count):
-            place = np.uint32(going[np.uint64(turn)])
-            row = np.uint64(first + place)
+            place = unsigned(going[unsigned(turn)])
+            row = unsigned(first) + place
             sample = Sample(rows.numbers[row], rows.categories[row])
-            child = child_for(nodes, nodes[np.uint32(found[place])], sample)
-            found[place], going[np.uint64(left)] = child, place
-            left += nodes[np.uint64(child)].kind != LEAF
+            child = child_for(nodes, nodes[unsigned(found[place])], sample)
+            found[place], going[unsigned(left)] = child, place
+            left += nodes[unsigned(child)].kind != LEAF
         count = left

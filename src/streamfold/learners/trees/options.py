@@ -23,7 +23,7 @@ Drift: TypeAlias = Annotated[
     float, Meta(gt=0, lt=1, description="ADWIN's δ for a drift: the higher, the more sensitive.")
 ]
 Memory: TypeAlias = Annotated[
-    float, Meta(gt=0, le=65_536, description="The memory budget of one tree, in MiB.")
+    float, Meta(gt=0, le=4_096, description="The memory budget of one tree, in MiB.")
 ]
 Smoothing: TypeAlias = Annotated[
     float, Meta(ge=0, le=1e6, description="Added to each count of a category in Bayes' rule.")

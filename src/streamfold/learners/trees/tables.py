@@ -6,15 +6,18 @@ for each slot, a row of their totals, and then a key for each slot: its category
 
 import numpy as np
 
-from streamfold.compiled import inline, routine
+from streamfold.compiled import inline, routine, signed, unsigned
 from streamfold.elementary import LOG_2
 from streamfold.lanes import LANES, Lanes, load_first, maximum, split_exponent, wide
-from streamfold.learners.trees.layout import LINE, Tree, resize_observer
+from streamfold.learners.trees.layout import LINE, PLACES, WORDS_PER_LINE, Tree, resize_observer
 from streamfold.learners.trees.pool import Record, Records, view
 from streamfold.schemas.arrays import Floats, Ints
 
 TABLE = np.dtype([("feature", "i4"), ("block", "i4"), ("slots", "i4"), ("categories", "i4")])
 TABLE_BYTES = TABLE.itemsize
+
+# The words of the heap where the rows for a sample's category start; `counts` is 0 if it has none.
+_PLACE = np.dtype([("counts", "u4"), ("totals", "u4")])
 
 _ABSENT = -1
 # This many counts can be multiplied without overflow.
@@ -51,12 +54,12 @@ def find_slot(keys: Ints, category: int, key: int) -> int:
 
     Codes count up from 0, so the code itself is the best first guess.
     """
-    slot = np.int64(category)
+    slot = signed(category)
     for _ in range(len(keys)):
         slot &= len(keys) - 1
-        if keys[np.uint64(slot)] == key:
+        if keys[unsigned(slot)] == key:
             return int(slot)
-        if keys[np.uint64(slot)] == 0:
+        if keys[unsigned(slot)] == 0:
             break
         slot += category * 0x9E3779B1 >> 16 | 1
     return _ABSENT
@@ -67,7 +70,7 @@ def slot_of(keys: Ints, category: int) -> int:
     if (category < 0) | (len(keys) == 0):
         return _ABSENT
     guess = category & (len(keys) - 1)
-    if keys[np.uint64(guess)] == category + 1:
+    if keys[unsigned(guess)] == category + 1:
         return guess
     return find_slot(keys, category, category + 1)
 
@@ -89,7 +92,7 @@ def rebuild_table(tree: Tree, stats: Record, table: Record, slots: int, width: i
         counts = counts_of(tree, table.block, table.slots, width)
         for old in range(old_slots):
             if old_keys[old]:
-                slot = find_slot(keys, np.int32(old_keys[old] - 1), 0)
+                slot = find_slot(keys, old_keys[old] - 1, 0)
                 keys[slot] = old_keys[old]
                 for label in range(stats.width):
                     counts[slot, label] = old_counts[old, label]
@@ -105,7 +108,7 @@ def _admit(tree: Tree, stats: Record, table: Record, category: int) -> int:
         slots = max(2 * table.slots, 2)
         if table_bytes(stats.slots - table.slots + slots, stats.width) > tree.setup.quota:
             return _ABSENT
-        rebuild_table(tree, stats, table, slots, np.int64(stats.width))
+        rebuild_table(tree, stats, table, slots, signed(stats.width))
     keys = keys_of(tree, table.block, table.slots, stats.width)
     slot = find_slot(keys, category, 0)
     keys[slot] = category + 1
@@ -114,42 +117,62 @@ def _admit(tree: Tree, stats: Record, table: Record, category: int) -> int:
 
 
 @inline
-def learn_categories(
-    tree: Tree, stats: Record, width: int, categories: Ints, label: int, weight: float
-) -> None:
-    for table in tables_of(tree, stats):
-        category = categories[np.uint32(table.feature)]
-        slot = slot_of(keys_of(tree, table.block, table.slots, width), category)
-        if slot == _ABSENT and category >= 0:
-            slot = _admit(tree, stats, table, category)
-        if slot != _ABSENT:
-            counts = counts_of(tree, table.block, table.slots, width)
-            counts[np.uint64(slot), np.uint32(label)] += weight
-            counts[np.uint32(table.slots), np.uint32(label)] += weight
+def _places(tree: Tree) -> Records:
+    places: Records = view(tree.scratch[PLACES], 0, (tree.scratch.shape[1],), _PLACE)
+    return places
 
 
 @inline
-def category_odds(
-    tree: Tree, stats: Record, width: int, categories: Ints, first_class: int
-) -> tuple[Lanes, Lanes]:
+def _place(place: Record, table: Record, width: int, slot: int) -> None:
+    start = table.block * WORDS_PER_LINE
+    place.counts = start + slot * width if slot != _ABSENT else 0
+    place.totals = start + table.slots * width
+
+
+@inline
+def read_categories(tree: Tree, stats: Record, width: int, categories: Ints) -> None:
+    """Look a sample's categories up, once, and note their places in the scratch row."""
+    tables, places = tables_of(tree, stats), _places(tree)
+    for number in range(len(tables)):
+        table = tables[number]
+        keys = keys_of(tree, table.block, table.slots, width)
+        _place(places[number], table, width, slot_of(keys, categories[unsigned(table.feature)]))
+
+
+@inline
+def learn_categories(
+    tree: Tree, stats: Record, width: int, categories: Ints, label: int, weight: float
+) -> None:
+    tables, places = tables_of(tree, stats), _places(tree)
+    words = view(tree.heap, 0, (tree.heap.size,), np.float64)
+    for number in range(len(tables)):
+        table, place = tables[number], places[number]
+        if not place.counts and categories[table.feature] >= 0:
+            _place(place, table, width, _admit(tree, stats, table, categories[table.feature]))
+        if place.counts:
+            words[unsigned(place.counts + label)] += weight
+            words[unsigned(place.totals + label)] += weight
+
+
+@inline
+def category_odds(tree: Tree, stats: Record, width: int, first_class: int) -> tuple[Lanes, Lanes]:
     """Π P(category | class) for four classes, as (m, l), for m × e^l.
 
     Categories that are missing, or that the node has never seen, are left out.
     """
-    odds, logs = wide(1.0), wide(0.0)
-    tables, smoothing, classes = tables_of(tree, stats), tree.setup.smoothing, min(width, LANES)
-    start = 0
-    while start < len(tables):
-        numerators, denominators = odds, wide(1.0)
-        for table in tables[start : start + _FACTORS]:
-            category = categories[np.uint32(table.feature)]
-            slot = slot_of(keys_of(tree, table.block, table.slots, width), category)
-            if slot != _ABSENT:
-                counts = counts_of(tree, table.block, table.slots, width)
-                totals = load_first(counts, table.slots * width + first_class, classes)
-                numerators *= load_first(counts, slot * width + first_class, classes) + smoothing
+    tables, places = tables_of(tree, stats), _places(tree)
+    words = view(tree.heap, 8 * first_class, (tree.heap.size,), np.float64)
+    odds, logs, smoothing, classes = wide(1.0), wide(0.0), tree.setup.smoothing, min(width, LANES)
+    number = 0
+    while number < len(tables):
+        numerators, denominators, stop = odds, wide(1.0), min(number + _FACTORS, len(tables))
+        while number < stop:
+            table, place = tables[unsigned(number)], places[unsigned(number)]
+            if place.counts:
+                totals = load_first(words, place.totals, classes)
+                numerators *= load_first(words, place.counts, classes) + smoothing
                 denominators *= totals + smoothing * table.categories
+            number += 1
         odds, exponents = split_exponent(maximum(numerators / denominators, 1e-300))
         logs += exponents * LOG_2
-        start += _FACTORS
     return odds, logs
