@@ -6,7 +6,7 @@ import numpy as np
 from msgspec import Meta
 from numpy.typing import NDArray
 
-from streamfold.compiled import inline, kernel
+from streamfold.compiled import inline, kernel, signed, unsigned
 from streamfold.elementary import log
 from streamfold.lanes import LANES, load_first, store_first
 from streamfold.learners.base import NO_DRIFTS, Learner, Seat
@@ -100,18 +100,18 @@ def _fill_lifts(terms: Floats, smoothing: float, lifts: Floats) -> None:
 @inline
 def _fill_bag(numbers: Floats, tokens: Tokens, row: int, bag: _Bag) -> int:
     """Returns its size. Zeros are passed over without a branch, which would be hard to predict."""
-    size, numeric = np.uint64(0), len(numbers)
+    size, numeric = unsigned(0), len(numbers)
     for feature in range(numeric):
         bag.terms[size] = feature
-        size += np.uint64(abs(numbers[feature]) > 0)
+        size += unsigned(abs(numbers[feature]) > 0)
     for item in range(size):
         number = numbers[bag.terms[item]]
         bag.terms[item] += numeric * (number < 0)
         bag.times[item] = abs(number)
     for token in token_range(tokens, row):
         bag.terms[size], bag.times[size] = 2 * numeric + tokens.slots[token], 1.0
-        size += np.uint64(1)
-    return int(np.int64(size))
+        size += unsigned(1)
+    return signed(size)
 
 
 @inline
@@ -146,7 +146,7 @@ def _run(
             _weigh(counts, smoothing, bag, size, numeric, tokens.known[row], votes[answered])
             answered += 1
         if weight > 0:
-            truth, total = np.uint32(events.label[row]), 0.0
+            truth, total = unsigned(events.label[row]), 0.0
             for item in range(size):
                 term, amount = bag.terms[item], weight * bag.times[item]
                 counts.terms[term, truth] += amount

@@ -6,7 +6,7 @@ from typing import Annotated, NamedTuple
 import numpy as np
 from msgspec import Meta
 
-from streamfold.compiled import inline, kernel
+from streamfold.compiled import inline, kernel, unsigned
 from streamfold.learners.base import NO_DRIFTS, Learner, Seat
 from streamfold.learners.scaler import Scaler, new_scaler, observe
 from streamfold.schemas.arrays import Floats, Ints, Longs, State, grown
@@ -109,7 +109,7 @@ def _select(distances: Floats, newest: int, nearest: Longs) -> None:
     found, bound = 0, math.inf
     for start, stop in ((newest, -1), (len(distances) - 1, newest)):
         for place in range(start, stop, -1):
-            distance = distances[np.uint64(place)]
+            distance = distances[unsigned(place)]
             if distance < bound or found < len(nearest):
                 found = min(found + 1, len(nearest))
                 rank = found - 1

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from streamfold.compiled import inline, kernel
+from streamfold.compiled import inline, kernel, signed, unsigned
 from streamfold.schemas.arrays import Floats, Ints, Longs, grown
 from streamfold.schemas.blocks import MISSING, Events
 
@@ -32,8 +32,7 @@ class Tokens(NamedTuple):
 
 @inline
 def token_range(tokens: Tokens, row: int) -> range:
-    """Unsigned indexes spare the test for a negative one."""
-    return range(np.uint64(tokens.starts[row]), np.uint64(tokens.starts[row + 1]))
+    return range(unsigned(tokens.starts[row]), unsigned(tokens.starts[row + 1]))
 
 
 class _Index(NamedTuple):
@@ -70,8 +69,9 @@ class Vocabulary:
             np.zeros(rows + 1, np.int64),
             np.empty(most, np.uint32),
             np.empty(most),
-            np.full(rows + 1, self.count),
+            np.empty(rows + 1, np.int64),
         )
+        found.known.fill(self.count)
         if most:
             done = 0
             while (done := _encode(self._index, events, found, done)) < rows:
@@ -90,9 +90,8 @@ class Vocabulary:
 def _place(index: _Index, token: int) -> int:
     """Where a token is in the table, or where it would go."""
     mask = len(index.slot_at) - 1
-    place = (
-        int(np.int64((np.uint64(token) * np.uint64(0x9E3779B97F4A7C15)) >> np.uint64(36))) & mask
-    )
+    mixed = np.uint64(token) * np.uint64(0x9E3779B97F4A7C15)
+    place = signed(mixed >> np.uint64(36)) & mask
     while index.slot_at[place] != MISSING and index.token_of[index.slot_at[place]] != token:
         place = (place + 1) & mask
     return place

@@ -1,22 +1,23 @@
 """What the gradient learners share: their inputs, their state and the size of a step."""
 
-from typing import Annotated, NamedTuple, TypeVar
+from abc import abstractmethod
+from collections.abc import Callable
+from typing import Annotated, NamedTuple, TypeAlias
 
 import numpy as np
 from msgspec import Meta
 
-from streamfold.compiled import inline
-from streamfold.learners.base import Learner, Seat
+from streamfold.compiled import inline, unsigned
+from streamfold.learners.base import NO_DRIFTS, Learner, Seat, Settings
 from streamfold.learners.scaler import Scaler, new_scaler, observe
 from streamfold.learners.vectors import dot, padded
 from streamfold.learners.vocabulary import Tokens, Vocabulary, token_range
-from streamfold.schemas.arrays import Floats, State, grown
+from streamfold.schemas.arrays import Floats, Longs, State, grown
 from streamfold.schemas.blocks import Events
 from streamfold.schemas.reports import ModelSize
-from streamfold.schemas.spec import Options
 
 Rate = Annotated[float, Meta(gt=0, le=10, description="The learning rate.")]
-Settings = TypeVar("Settings", bound=Options)
+BoundKernel: TypeAlias = Callable[[Events, Tokens, Floats], None]
 
 
 class Intake(NamedTuple):
@@ -37,11 +38,21 @@ class GradientLearner(Learner[Settings]):
         self.intake = Intake(new_scaler(seat.shape.numeric), np.zeros(0), scaled)
         # By name. Those under "tokens" have a row per slot of the vocabulary.
         self.weights: dict[str, Floats] = {}
+        self._fitted_to: tuple[int, int] | None = None
 
-    def prepare(self, events: Events, classes: int) -> Tokens:
-        class_weights = grown(self.intake.class_weights, (classes,))
-        self.intake = Intake(self.intake.scaler, class_weights, self.intake.scaled)
-        return self.vocabulary.encode(events)
+    @abstractmethod
+    def bind(self, classes: int, slots: int) -> BoundKernel:
+        """Grow the weights to this size, and give the kernel that works on them."""
+
+    def process(self, events: Events, votes: Floats) -> Longs:
+        tokens = self.vocabulary.encode(events)
+        size = (votes.shape[1], self.vocabulary.capacity)
+        if size != self._fitted_to:
+            class_weights = grown(self.intake.class_weights, size[:1])
+            self.intake = self.intake._replace(class_weights=class_weights)
+            self._run, self._fitted_to = self.bind(*size), size
+        self._run(events, tokens, votes)
+        return NO_DRIFTS
 
     def state(self) -> State:
         return {
@@ -54,7 +65,7 @@ class GradientLearner(Learner[Settings]):
     def restore(self, state: State) -> None:
         self.intake = Intake(Scaler(**state["scaler"]), state["class_weights"], self.intake.scaled)
         self.vocabulary = Vocabulary(state["tokens"])
-        self.weights = state["weights"]
+        self.weights, self._fitted_to = state["weights"], None
 
     def size(self) -> ModelSize:
         arrays = (*self.intake.scaler, *self.weights.values())
@@ -64,7 +75,7 @@ class GradientLearner(Learner[Settings]):
 @inline
 def take_in(intake: Intake, events: Events, row: int) -> bool:
     """Count a training sample, and say whether a forward pass made before this is now stale."""
-    label = np.uint32(events.label[row])
+    label = unsigned(events.label[row])
     new_class = bool(intake.class_weights[label] == 0)
     intake.class_weights[label] += events.weight[row]
     return observe(intake.scaler, events.rows.numbers[row]) or new_class

@@ -1,13 +1,15 @@
 """Logistic regression and the support vector machine: one linear model under two losses."""
 
+from functools import partial
 from typing import Annotated, ClassVar, NamedTuple
 
 import numpy as np
 from msgspec import Meta
 
-from streamfold.compiled import inline, kernel
-from streamfold.learners.base import NO_DRIFTS, Seat
+from streamfold.compiled import inline, kernel, signed
+from streamfold.learners.base import Seat
 from streamfold.learners.gradient.descent import (
+    BoundKernel,
     GradientLearner,
     Intake,
     Rate,
@@ -20,7 +22,7 @@ from streamfold.learners.scaler import standardise
 from streamfold.learners.softmax import softmax
 from streamfold.learners.vectors import add_scaled, dot
 from streamfold.learners.vocabulary import Tokens, token_range
-from streamfold.schemas.arrays import Floats, Longs, grown
+from streamfold.schemas.arrays import Floats, grown
 from streamfold.schemas.blocks import Events
 from streamfold.schemas.spec import Options
 
@@ -64,16 +66,13 @@ class _Linear(GradientLearner[LinearOptions]):
     def reads_text(cls, options: LinearOptions) -> bool:
         return True
 
-    def process(self, events: Events, votes: Floats) -> Longs:
-        classes = votes.shape[1]
-        tokens = self.prepare(events, classes)
+    def bind(self, classes: int, slots: int) -> BoundKernel:
         self.weights["dense"] = grown(self.weights["dense"], (classes, 0))
         self.weights["bias"] = grown(self.weights["bias"], (classes,))
-        self.weights["tokens"] = grown(self.weights["tokens"], (self.vocabulary.capacity, classes))
+        self.weights["tokens"] = grown(self.weights["tokens"], (slots, classes))
         training = _Training(self.options.rate, self.options.l2, self.hinge)
         outputs = _Outputs(np.zeros(classes), np.zeros(classes))
-        _run(_Weights(**self.weights), self.intake, training, outputs, events, tokens, votes)
-        return NO_DRIFTS
+        return partial(_run, _Weights(**self.weights), self.intake, training, outputs)
 
 
 class Logistic(_Linear):
@@ -161,7 +160,7 @@ def _run(
         if events.weight[row] > 0:
             if take_in(intake, events, row) or not events.predict[row]:
                 _forward(weights, intake, events, tokens, row, outputs)
-            truth = np.int64(events.label[row])
+            truth = signed(events.label[row])
             step = training.rate * relative_weight(intake, events.weight[row])
             length = squared_length(intake, tokens, row)
             _shrink(weights, training.rate * training.l2)

@@ -1,6 +1,7 @@
 """A perceptron with one hidden layer, trained by backpropagation."""
 
 import math
+from functools import partial
 from typing import Annotated, NamedTuple
 
 import numpy as np
@@ -8,8 +9,9 @@ from msgspec import Meta
 
 from streamfold.compiled import inline, kernel
 from streamfold.draws import uniform
-from streamfold.learners.base import NO_DRIFTS, Seat
+from streamfold.learners.base import Seat
 from streamfold.learners.gradient.descent import (
+    BoundKernel,
     GradientLearner,
     Intake,
     Rate,
@@ -22,7 +24,7 @@ from streamfold.learners.scaler import standardise
 from streamfold.learners.softmax import softmax
 from streamfold.learners.vectors import add_scaled, dot, padded
 from streamfold.learners.vocabulary import Tokens
-from streamfold.schemas.arrays import Floats, Longs, grown
+from streamfold.schemas.arrays import Floats, grown
 from streamfold.schemas.blocks import Events
 from streamfold.schemas.spec import Options
 
@@ -66,19 +68,14 @@ class Perceptron(GradientLearner[PerceptronOptions]):
         empty = np.zeros((0, self._width))
         self.weights = _Weights(dense, np.zeros(self._width), empty, empty, np.zeros(0))._asdict()
 
-    def process(self, events: Events, votes: Floats) -> Longs:
-        classes = votes.shape[1]
-        tokens = self.prepare(events, classes)
-        slots = len(self.weights["tokens"])
-        if slots < self.vocabulary.capacity:
-            self.weights["tokens"] = grown(self.weights["tokens"], (self.vocabulary.capacity, 0))
-            self._randomise(self.weights["tokens"], slots, _TOKEN_DRAWS)
+    def bind(self, classes: int, slots: int) -> BoundKernel:
+        drawn = len(self.weights["tokens"])
+        self.weights["tokens"] = grown(self.weights["tokens"], (slots, 0))
+        self._randomise(self.weights["tokens"], drawn, _TOKEN_DRAWS)
         self.weights["output"] = grown(self.weights["output"], (classes, 0))
         self.weights["output_bias"] = grown(self.weights["output_bias"], (classes,))
         signals = _Signals(np.zeros(self._width), np.zeros(self._width), np.zeros(classes))
-        weights = _Weights(**self.weights)
-        _run(weights, self.intake, self.options.rate, signals, events, tokens, votes)
-        return NO_DRIFTS
+        return partial(_run, _Weights(**self.weights), self.intake, self.options.rate, signals)
 
     def _randomise(self, table: Floats, first_row: int, purpose: int) -> None:
         """He's initialisation (2015): a variance of 2 over the number of inputs."""

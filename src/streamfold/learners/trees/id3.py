@@ -6,7 +6,7 @@ from typing import Annotated, NamedTuple
 import numpy as np
 from msgspec import Meta
 
-from streamfold.compiled import kernel, routine
+from streamfold.compiled import kernel, routine, signed
 from streamfold.learners.base import NO_DRIFTS, Learner, Names, Seat
 from streamfold.learners.trees.criteria import CriterionName, criterion_code, split_merit
 from streamfold.learners.trees.nodes import (
@@ -243,7 +243,7 @@ def _grow(
     tree: _Tree, table: _Table, growth: _Growth, criterion: int, depth: int, min_rows: int
 ) -> int:
     """Breadth first: the array of nodes is its own queue. Returns how many there are."""
-    index, size, numeric = np.int64(0), 1, table.numbers.shape[1]
+    index, size, numeric = signed(0), 1, table.numbers.shape[1]
     while index < size:
         node, extent = tree.nodes[index], growth.extents[index]
         rows = growth.order[-1, extent.start : extent.stop]
@@ -268,7 +268,7 @@ def _grow(
 def _predict(tree: _Tree, table: _Table, rows: Longs, votes: Floats) -> None:
     for answer, row in enumerate(rows):
         sample = Sample(table.numbers[row], table.categories[row])
-        weights = tree.class_weights[find_leaf(tree.nodes, np.int64(0), sample)]
+        weights = tree.class_weights[find_leaf(tree.nodes, signed(0), sample)]
         total = 0.0
         for weight in weights:
             total += weight

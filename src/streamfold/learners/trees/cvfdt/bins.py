@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamfold.compiled import inline, kernel
+from streamfold.compiled import inline, kernel, unsigned
 from streamfold.lanes import LANES, lane_numbers, lane_sum, load, where, wide
 from streamfold.learners.trees.nodes import Sample
 from streamfold.schemas.arrays import Bytes, Floats, Ints
@@ -79,7 +79,7 @@ def _mark_quantiles(columns: Floats, marks: Floats) -> None:
 def number_bin(marks: Floats, number: float) -> int:
     below = 0
     for step in (16, 8, 4, 2, 1):
-        below += step * (marks[np.uint64(below + step - 1)] < number)
+        below += step * (marks[unsigned(below + step - 1)] < number)
     return ABSENT if math.isnan(number) else below
 
 

@@ -6,9 +6,7 @@ the weight present, the sum of ranks and the sum of squared ranks; and last the 
 
 from typing import NamedTuple
 
-import numpy as np
-
-from streamfold.compiled import inline, routine
+from streamfold.compiled import inline, routine, unsigned
 from streamfold.elementary import log
 from streamfold.lanes import LANES, lane_sum, load, maximum, minimum, store, where, wide
 from streamfold.learners.trees.criteria import GAIN_RATIO, class_term, impurity, weighted_log
@@ -41,7 +39,7 @@ def row_width(shape: Shape) -> int:
 def tally(row: Floats, sample: Binned, weight: float) -> None:
     """Add a sample to its class's row. A negative weight takes it out."""
     for feature in range(len(sample.bins)):
-        row[np.uint64(feature * BINS + sample.bins[feature])] += weight
+        row[unsigned(feature * BINS + sample.bins[feature])] += weight
     for start in range(0, len(sample.ranks), LANES):
         at = len(sample.bins) * BINS + _MOMENTS * start
         power, ranks = load(sample.present, start) * weight, load(sample.ranks, start)

@@ -2,9 +2,7 @@
 
 from typing import NamedTuple
 
-import numpy as np
-
-from streamfold.compiled import kernel, routine
+from streamfold.compiled import kernel, routine, signed
 from streamfold.learners.trees.cvfdt.bins import MARKS, marked_bin, number_bin
 from streamfold.learners.trees.cvfdt.counts import best_split, weigh_splits
 from streamfold.learners.trees.cvfdt.tree import (
@@ -61,7 +59,7 @@ def _cut_back(tree: Tree, index: int, stack: Longs) -> None:
             stack[height] = _release_alternate(tree, stack[height])
             height += 1
         if node.kind != LEAF:
-            give_back(tree.pool[0], tree.links, np.int64(node.children), np.int64(2))
+            give_back(tree.pool[0], tree.links, signed(node.children), signed(2))
             stack[height], stack[height + 1] = node.children, node.children + 1
             height += 2
             node.kind = LEAF
@@ -73,7 +71,7 @@ def _release_alternate(tree: Tree, index: int) -> int:
     alternate: int = tree.history[index].alternate
     tree.history[index].alternate = 0
     tree.progress[0].alternates -= 1
-    give_back(tree.pool[0], tree.links, alternate, np.int64(1))
+    give_back(tree.pool[0], tree.links, alternate, signed(1))
     return alternate
 
 
@@ -144,7 +142,7 @@ def _check_split(tree: Tree, rules: Rules, index: int, desk: Desk) -> None:
     )
     is_better = lead > bound or (bound < rules.tie and lead >= rules.tie / 2)
     if is_better and can_afford(tree, rules, 3):
-        alternate = new_leaves(tree, np.int64(1))
+        alternate = new_leaves(tree, signed(1))
         divide(tree, alternate, split, desk.sums, rules.numeric)
         tree.history[index].alternate = alternate
         tree.progress[0].alternates += 1

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamfold.compiled import inline, kernel, routine
+from streamfold.compiled import inline, kernel, routine, signed
 from streamfold.learners.softmax import softmax
 from streamfold.learners.trees.cvfdt.bins import Binned, find_bins, mark_new_categories, with_ranks
 from streamfold.learners.trees.cvfdt.counts import WEIGHT, best_split, log_joint, tally
@@ -159,7 +159,7 @@ def _test_alternates(
 ) -> None:
     sample = Sample(window.numbers[place], window.categories[place])
     binned = with_ranks(window.bins[place], rules.numeric, scratch.present, scratch.ranks)
-    index = np.int64(ROOT)
+    index = signed(ROOT)
     while tree.nodes[index].kind != LEAF:
         alternate = tree.history[index].alternate
         if alternate:
@@ -202,7 +202,7 @@ def run(
         sample = Sample(events.rows.numbers[row], events.rows.categories[row])
         has_new_categories = find_bins(tree.marks, sample, scratch.bins)
         binned = with_ranks(scratch.bins, rules.numeric, scratch.present, scratch.ranks)
-        opinion = _opinion(tree, rules, np.int64(ROOT), sample, binned, scratch)
+        opinion = _opinion(tree, rules, signed(ROOT), sample, binned, scratch)
         if events.predict[row]:
             _vote(opinion, scratch, votes[answered])
             answered += 1
