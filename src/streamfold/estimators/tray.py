@@ -59,9 +59,8 @@ class Tray:
     def _take_words(self) -> Words:
         import polars as pl
 
-        from streamfold.streams.strings import strings_of
         from streamfold.streams.words import hash_words
 
         texts, self._texts = self._texts, []
         columns = zip(self._text, zip(*texts, strict=True), strict=True)
-        return hash_words({name: strings_of(pl.Series(column)) for name, column in columns})
+        return hash_words({name: pl.Series(column) for name, column in columns})
