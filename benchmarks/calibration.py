@@ -5,7 +5,6 @@ told from Naive Bayes on electricity in fewer than 95%.
 """
 
 import argparse
-from collections import Counter
 
 import msgspec
 import numpy as np
@@ -87,7 +86,7 @@ TRIALS = {
     "Naive Bayes on either feature": two_features("naive-bayes", "naive-bayes:"),
     POWER: forest_and_bayes,
 }
-WATCHED = "Naive Bayes on either feature"
+WATCHED_TRIAL, WATCHED_SCHEMES = "Naive Bayes on either feature", ("prequential", "cross:k=10")
 
 
 def called_different(reading):
@@ -95,15 +94,16 @@ def called_different(reading):
     return not pair.too_little and pair.p_adjusted < LEVEL
 
 
-def shares(scheme, names, seeds, folder):
-    """By trial, the share of runs that end with a difference; and that show one at any report."""
-    found = Counter()
-    for name in names:
-        for seed in range(1, seeds + 1):
-            run = list(TRIALS[name](scheme, seed, folder))
-            found[name] += called_different(run[-1])
-            found["ever"] += name == WATCHED and any(map(called_different, run))
-    return {name: count / seeds for name, count in found.items()}
+def share(name, scheme, given, looks=slice(-1, None)):
+    """The share of runs that show a difference in any of the reports that are looked at."""
+    runs = (list(TRIALS[name](scheme, seed + 1, given.data)) for seed in range(given.seeds))
+    return sum(any(map(called_different, run[looks])) for run in runs) / given.seeds
+
+
+def show(section, header, rows, given):
+    print(text := table(header, rows))
+    if given.write:
+        write_section("metrics.md", section, text)
 
 
 def main():
@@ -112,21 +112,25 @@ def main():
     parser.add_argument("--seeds", type=int, default=200)
     parser.add_argument("--scheme", action="append")
     parser.add_argument("--trial", action="append", choices=TRIALS)
-    parser.add_argument("--write", action="store_true", help="put the table in docs/metrics.md")
+    parser.add_argument("--write", action="store_true", help="put the tables in docs/metrics.md")
     given = parser.parse_args()
 
-    names, rows, failed = given.trial or list(TRIALS), [], False
-    columns = names + ["ever"] * (WATCHED in names)
-    for scheme in given.scheme or SCHEMES:
-        found = shares(scheme, names, given.seeds, given.data)
-        rows.append([f"`{scheme}`", *(f"{found[name]:.1%}" for name in columns)])
+    names, schemes = given.trial or list(TRIALS), given.scheme or SCHEMES
+    rows, failed = [], False
+    for scheme in schemes:
+        found = {name: share(name, scheme, given) for name in names}
+        rows.append([f"`{scheme}`", *(f"{value:.1%}" for value in found.values())])
         print(*rows[-1], flush=True)
-        failed |= found.get(POWER, 1) < LEAST_POWER
-        failed |= any(found[name] > MOST_FALSE_ALARMS for name in names if name != POWER)
-    text = table(["Scheme", *("At any report" if c == "ever" else c for c in columns)], rows)
-    print(text)
-    if given.write:
-        write_section("metrics.md", "calibration", text)
+        failed |= found.pop(POWER, 1) < LEAST_POWER
+        failed |= any(value > MOST_FALSE_ALARMS for value in found.values())
+    show("calibration", ["Scheme", *names], rows, given)
+    if WATCHED_TRIAL in names:
+        rows = [
+            [f"`{scheme}`", f"{share(WATCHED_TRIAL, scheme, given, looks=slice(None)):.1%}"]
+            for scheme in schemes
+            if scheme in WATCHED_SCHEMES
+        ]
+        show("looks", ["Scheme", "False alarm in any of 20 reports"], rows, given)
     raise SystemExit(failed)
 
 

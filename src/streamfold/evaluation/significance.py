@@ -8,6 +8,8 @@ import numpy as np
 from streamfold.schemas.arrays import Floats
 
 _UPPER_QUANTILE = 0.975  # of a 95% interval
+# Without a limit, a lead that grows steadily would never be significant.
+_MOST_CORRELATION = 0.6
 
 
 class Outcome(NamedTuple):
@@ -55,7 +57,9 @@ def block_t(gains: Floats, sizes: Floats) -> Outcome:
     blocks, difference = len(gains), float(gains.sum() / sizes.sum())
     residuals = (gains - difference * sizes) / sizes.mean()
     squares = float((residuals**2).sum())
-    correlation = max(0.0, (residuals[1:] * residuals[:-1]).sum() / squares) if squares else 0.0
+    correlation = (residuals[1:] * residuals[:-1]).sum() / squares if squares else 0.0
+    # From a few blocks the estimate comes out too low, by about this much.
+    correlation = np.clip(correlation + (1 + 3 * correlation) / blocks, 0.0, _MOST_CORRELATION)
     variance = squares / (blocks - 1) / blocks * (1 + correlation) / (1 - correlation)
     return _student(difference, np.sqrt(variance), blocks - 1)
 
