@@ -20,9 +20,8 @@ def folds(given, time_river):
         data = Dataset(source_of(stream, given.data))
         peer = moa.measure(TREE, data, math.inf, given.warm_up, mode="folds")
         ours = best_run(TREE, data, patience=1, validation="cross:k=10,test=all", parallelism=2)
-        found = (
-            f"{times(ours.rate / peer.rate)} (accuracy {ours.accuracy:.1%} / {peer.accuracy:.1%})"
-        )
+        ratio = times(ours.rate / peer.rate) + ("" if peer.warm else "†")
+        found = f"{ratio} (accuracy {ours.accuracy:.1%} / {peer.accuracy:.1%})"
         yield (
             f"10 folds of the tree on two cores against EvaluatePrequentialCV, {stream}",
             "10×",

@@ -35,6 +35,14 @@ class Cell(NamedTuple):
     def ratio(self):
         return min(match.ratio for match in self.matches.values())
 
+    @property
+    def warm(self):
+        return all(match.peer.warm for match in self.matches.values())
+
+    @property
+    def shown(self):
+        return times(self.ratio) + ("" if self.warm else "†")
+
 
 def is_tried(model, stream):
     return ONLY_MODEL.get(stream, model) == model and ONLY_STREAM.get(model, stream) == stream
@@ -57,9 +65,10 @@ def ratio_table(cells):
     streams = list(dict.fromkeys(cell.stream for cell in cells))
     rows = []
     for model in (model for model in moa.LEARNERS if any(cell.model == model for cell in cells)):
-        ratios = {cell.stream: cell.ratio for cell in cells if cell.model == model}
-        shown = (times(ratios[stream]) if stream in ratios else "" for stream in streams)
-        rows.append([f"`{model}`", f"**{times(geometric_mean(ratios.values()))}**", *shown])
+        own = {cell.stream: cell for cell in cells if cell.model == model}
+        mean = geometric_mean(cell.ratio for cell in own.values())
+        shown = (own[stream].shown if stream in own else "" for stream in streams)
+        rows.append([f"`{model}`", f"**{times(mean)}**", *shown])
     return table(["Model", "Geometric mean", *streams], rows)
 
 
@@ -109,3 +118,5 @@ def summary(cells):
         f"{times(worst.ratio)} (`{worst.model}`, {worst.stream}); {under} of {len(cells)} under 2×"
     )
     yield "The worst cell", "2×", found
+    cold = sum(not cell.warm for cell in cells)
+    yield "Cells in which the JVM was still compiling (†)", "none", f"{cold} of {len(cells)}"

@@ -14,6 +14,8 @@ class Measure(NamedTuple):
     seconds: float
     accuracy: float
     bytes: int | None = None
+    # False if the JVM was still compiling, so that the rate may be too low.
+    warm: bool = True
 
     @property
     def rate(self):

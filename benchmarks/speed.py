@@ -25,7 +25,7 @@ def arguments():
     parser.add_argument("--stream", action="append", choices=ALL_STREAMS, help="for the grid")
     parser.add_argument("--cap", type=float, default=0.5, help="seconds for a peer's timed pass")
     parser.add_argument(
-        "--warm-up", type=float, default=2.5, help="the most seconds for the JVM to warm up"
+        "--warm-up", type=float, default=3.0, help="the most seconds for the JVM to warm up"
     )
     parser.add_argument("--file-rows", type=int, default=5_000_000, help="for the part `process`")
     parser.add_argument(
@@ -41,9 +41,7 @@ def run_grid(given, time_river):
         data = Dataset(source_of(stream, given.data)) if models else None
         for model in models:
             cell = grid.measure_cell(model, stream, data, time_river, given.cap, given.warm_up)
-            print(
-                "|", grid.times(cell.ratio), "|", " | ".join(grid.detail_row(cell)), "|", flush=True
-            )
+            print("|", cell.shown, "|", " | ".join(grid.detail_row(cell)), "|", flush=True)
             yield cell
 
 
@@ -55,6 +53,12 @@ def hardware():
 
 def main():
     given = arguments()
+    if (load := os.getloadavg()[0]) > os.cpu_count():
+        print(
+            f"The load is {load:.0f}: a busy machine slows the JVM most, and flatters the ratios."
+        )
+        if given.write:
+            raise SystemExit("Nothing was measured. Use --write on a quiet machine.")
     parts = given.part or (["grid"] if given.model or given.stream else PARTS)
     with river.started() as time_river:
         cells = list(run_grid(given, time_river)) if "grid" in parts else []

@@ -17,7 +17,8 @@ import moa.streams.filters.StandardisationFilter;
 import moa.tasks.EvaluatePrequentialCV;
 
 /**
- * Times a MOA learner on rows in memory, and prints rows, seconds, accuracy and bytes.
+ * Times a MOA learner on rows in memory, and prints rows, seconds, accuracy, bytes, and whether
+ * the compiler had finished.
  *
  * <p>Arguments: a file of little-endian doubles; the number of categories in each column (0 for a
  * number, the class last); the learner; a mode (plain, scaled, sparse or folds); the most seconds
@@ -47,7 +48,8 @@ public class TimeMoa {
         var compiler = ManagementFactory.getCompilationMXBean();
         Pass best = null;
         Classifier bestModel = null;
-        for (double spent = 0; ; ) {
+        boolean warm = false, wasIdle = false;
+        for (double spent = 0; !warm && spent <= warmUp; ) {
             long before = compiler.getTotalCompilationTime();
             double round = 0;
             while (round < ROUND) {
@@ -60,7 +62,10 @@ public class TimeMoa {
             }
             spent += round;
             double compiling = (compiler.getTotalCompilationTime() - before) / 1e3 / round;
-            if (spent > warmUp || compiling < 0.05) break;
+            // A long compilation shows only when it ends, so one idle round proves little. A pass
+            // of several seconds has left its own warm-up far behind.
+            warm = (compiling < 0.1 && wasIdle) || best.seconds() > 5;
+            wasIdle = compiling < 0.1;
         }
         model = bestModel;
         bestModel = null;
@@ -68,7 +73,7 @@ public class TimeMoa {
         long withModel = heapInUse();
         model = null;
         long bytes = withModel - heapInUse();
-        System.out.println(best.rows() + " " + best.seconds() + " " + best.accuracy() + " " + bytes);
+        System.out.println(best.rows() + " " + best.seconds() + " " + best.accuracy() + " " + bytes + " " + warm);
     }
 
     static Pass testThenTrain(double cap) throws Exception {

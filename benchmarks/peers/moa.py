@@ -57,5 +57,5 @@ def measure(model, data, cap, warm_up, mode=None):
     categories = ",".join(map(str, data.categories))
     limits = (str(warm_up), str(min(cap, 1e9)))
     answer = _java("TimeMoa", data.file, categories, learner, mode or usual_mode, *limits)
-    rows, seconds, accuracy, size = answer.split()[-4:]
-    return Measure(int(rows), float(seconds), float(accuracy), int(size))
+    rows, seconds, accuracy, size, warm = answer.split()[-5:]
+    return Measure(int(rows), float(seconds), float(accuracy), int(size), warm == "true")
