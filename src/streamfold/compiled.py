@@ -11,6 +11,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
+import llvmlite.binding as llvm
 import numba
 import numpy as np
 from numba.core.caching import UserProvidedCacheLocator
@@ -70,7 +71,14 @@ class _Unfinished(JITCodeLibrary):  # type: ignore[misc]
     """
 
     def _optimize_functions(self, module: Any) -> None:
+        # A little tidying now is less to optimise in every place where the routine is merged.
         module.data_layout = self._codegen._data_layout
+        passes = llvm.create_new_module_pass_manager()
+        passes.add_sroa_pass()
+        passes.add_instruction_combine_pass()
+        passes.add_simplify_cfg_pass()
+        tuning = llvm.create_pipeline_tuning_options()
+        passes.run(module, llvm.create_pass_builder(self._codegen._tm, tuning))
 
     def _optimize_final_module(self) -> None:
         pass

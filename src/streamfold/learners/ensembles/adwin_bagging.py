@@ -53,7 +53,7 @@ class LeveragingOptions(AdwinBaggingOptions, frozen=True, kw_only=True):
 
 
 class AdwinBagging(Lockstep[AdwinBaggingOptions]):
-    """Bagging that replaces its worst member whenever the stream drifts.
+    """Bagging that starts a member afresh when its errors rise.
 
     Bifet et al., "New ensemble methods for evolving data streams", KDD 2009.
 

@@ -103,17 +103,17 @@ def visit(tree: Tree, leaf: Record, lesson: Lesson, ballot: Ballot) -> int:
     form = form_of(leaf)
     if (form.width == 2) & (lesson.label < 2) & (leaf.status == ACTIVE):
         if form.chunks == 2:
-            return _visit(tree, leaf, Form(2, 2), lesson, ballot)
+            return _visit(tree, leaf, Form(2, 2), lesson, ballot, prepared=True)
         if form.chunks == 1:
-            return _visit(tree, leaf, Form(2, 1), lesson, ballot)
+            return _visit(tree, leaf, Form(2, 1), lesson, ballot, prepared=True)
         if form.chunks == 3:
-            return _visit(tree, leaf, Form(2, 3), lesson, ballot)
+            return _visit(tree, leaf, Form(2, 3), lesson, ballot, prepared=True)
     return _visit(tree, leaf, form, lesson, ballot, prepared=False)
 
 
 @inline
 def _visit(
-    tree: Tree, leaf: Record, form: Form, lesson: Lesson, ballot: Ballot, prepared: bool = True
+    tree: Tree, leaf: Record, form: Form, lesson: Lesson, ballot: Ballot, prepared: bool
 ) -> int:
     """One evaluation of Bayes' rule serves the vote, and the choice between it and the majority."""
     leaves, active = tree.setup.leaves, prepared or leaf.status == ACTIVE
@@ -127,9 +127,7 @@ def _visit(
         if by_bayes:
             _vote_odds(tree, form.width, ballot.say / max(total, _TINY), ballot.votes)
         elif majority != MISSING:
-            _vote_weights(
-                tree, leaf, form.width, ballot.say / max(leaf.weight, _TINY), ballot.votes
-            )
+            _vote_weights(tree, leaf, form.width, ballot)
     if lesson.weight > 0:
         lead = signed(bayes == lesson.label) - signed(majority == lesson.label)
         leaf.bayes_lead += lesson.weight * lead
@@ -190,11 +188,11 @@ def _vote_odds(tree: Tree, width: int, scale: float, votes: Floats) -> None:
 
 
 @inline
-def _vote_weights(tree: Tree, stats: Record, width: int, scale: float, votes: Floats) -> None:
-    classes = classes_of(tree, stats)
+def _vote_weights(tree: Tree, stats: Record, width: int, ballot: Ballot) -> None:
+    classes, scale = classes_of(tree, stats), ballot.say / max(stats.weight, _TINY)
     for label in range(width):
-        if label < len(votes):
-            votes[label] = classes[label].weight * scale
+        if label < len(ballot.votes):
+            ballot.votes[label] = classes[label].weight * scale
 
 
 @inline
