@@ -89,6 +89,7 @@ def flink_environment(folder: Path) -> dict[str, str]:
         "FLINK_PLUGINS_DIR": str(folder / "plugins"),
         "FLINK_CONF_DIR": str(folder),
         "FLINK_LOG_DIR": str(folder),
+        "FLINK_ENV_JAVA_OPTS": " ".join(OPTIONS),
         "LOG4J_PROPERTIES": java.LOGGING,
         "PATH": os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()]),
     }

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator
-from functools import partial
+from functools import cached_property, partial
 from itertools import repeat
 from typing import Any, Self
 
@@ -30,13 +30,13 @@ class TopicWriter:
         compression: str = "none",
     ) -> None:
         self.written = 0
+        self._compression = compression
         self._turn = 0
         self._last_time = 0
         self._connection = Connection(parse_topic(url), security)
         try:
             self._connection.create(partitions)
             self.partitions = self._connection.partitions()
-            self._producer = self._connection.producer(compression)
         except BaseException:
             self.close()
             raise
@@ -78,6 +78,10 @@ class TopicWriter:
             times = repeat(self._now()) if timestamps is None else timestamps[rows].tolist()
             send = partial(self._producer.send, self._connection.topic.name)
             self._confirm(map(send, part, part_keys, repeat(None), repeat(partition), times))
+
+    @cached_property
+    def _producer(self) -> Any:
+        return self._connection.producer(self._compression)
 
     def _confirm(self, sending: Iterator[Any]) -> None:
         """Send records, and wait for the broker's answer to each."""
