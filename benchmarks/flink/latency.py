@@ -19,7 +19,7 @@ from tests.flink import rig
 RATE = 1000
 WARM_UP_SECONDS = 10
 # A model, and how many samples it learns beforehand. The second tree splits at every chance.
-CASES = {"hoeffding-tree": 10_000, "hoeffding-tree:grace=10,tie=1,delta=0.5,memory=64": 1_500_000}
+CASES = {"hoeffding-tree": 10_000, "hoeffding-tree:grace=10,tie=1,delta=0.5,memory=64": 2_200_000}
 
 
 def send(url, values, start):

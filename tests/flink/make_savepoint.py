@@ -64,6 +64,12 @@ def feed(job, start, end):
     rig.produce(job.labels, labels.select("id", "label"), timestamps=times[1] + 10 * LAG + 5)
 
 
+def without_place(path):
+    """Flink names inlined state after the savepoint's folder, and makes no use of that name."""
+    place = bytes(path.parents[1])
+    return path.read_bytes().replace(place, b"/".ljust(len(place), b"-"))
+
+
 def main():
     release = version("streamfold")
     with (
@@ -85,8 +91,7 @@ def main():
         with ZipFile(FOLDER / f"{release}.zip", "w", ZIP_LZMA) as archive:
             archive.writestr("expected.json", json.dumps({"run": report.run}))
             for path in savepoint.iterdir():
-                assert folder.encode() not in path.read_bytes(), "it names a path on this machine"
-                archive.write(path, f"savepoint/{path.name}")
+                archive.writestr(f"savepoint/{path.name}", without_place(path))
 
 
 if __name__ == "__main__":

@@ -122,7 +122,7 @@ def test_a_live_job_answers_at_once_and_resumes_with_other_models(flink_cluster,
     with rig.start(flink_cluster, job) as running:
         # Partition 1 and the labels topic are idle, and no report is scheduled at this count.
         assert not running.report_where(lambda report: report.samples == 2500).scheduled
-        question = frame[2500].drop("class").with_columns(id=pl.lit("'; --\t名\n"))
+        question = frame[2500].drop("class").with_columns(id=pl.lit("'; --\t\n名"))
         with TopicWriter(topic) as writer:
             writer.write(rig.as_json(question).append(pl.Series([None, b"{"])), partition=1)
         report = running.report_where(lambda report: report.rejected == 1)
