@@ -11,12 +11,14 @@ import time
 
 import polars as pl
 import pytest
+from kafka import KafkaProducer
 from msgspec.structs import replace
 
 from streamfold.cluster.broker import Broker
 from streamfold.cluster.flink import FlinkCluster
 from streamfold.schemas import limits
 from streamfold.schemas.job import Job
+from streamfold.streams.kafka.address import parse_topic
 from streamfold.streams.kafka.reader import read_topic
 from streamfold.streams.kafka.reports import decode_report
 from streamfold.streams.kafka.writer import TopicWriter
@@ -46,8 +48,15 @@ class Feeder(threading.Thread):
         self.frame = rig.generated("agrawal", 99 * 1000)
         self.samples = self.broken = 0
         self.pause, self._done = threading.Lock(), threading.Event()
+        self._topic = parse_topic(url)
+        TopicWriter(url).close()
         # Only a compressed record can be over Streamfold's limit and under the broker's.
-        self._writer = TopicWriter(url, compression="gzip")
+        self._producer = KafkaProducer(
+            bootstrap_servers=self._topic.servers,
+            compression_type="gzip",
+            max_request_size=2 * len(HUGE),
+            linger_ms=20,
+        )
         for _ in range(30):
             self.feed()
 
@@ -57,7 +66,9 @@ class Feeder(threading.Thread):
         bad = BROKEN[self.broken % len(BROKEN)]
         bad = HUGE if self.broken % 200 == 25 else bad if self.broken < 50 else bad[:500]
         with self.pause:
-            self._writer.write(pl.concat([good[:50], pl.Series([bad]), good[50:]]))
+            values = (*good[:50], bad, *good[50:])
+            for sent in [self._producer.send(self._topic.name, value) for value in values]:
+                sent.get(rig.PATIENCE_SECONDS)
             self.samples, self.broken = self.samples + len(good), self.broken + 1
 
     def fed(self):
@@ -70,7 +81,7 @@ class Feeder(threading.Thread):
     def finish(self):
         self._done.set()
         self.join()
-        self._writer.close()
+        self._producer.close()
 
 
 class Trial:
