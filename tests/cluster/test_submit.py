@@ -20,7 +20,16 @@ from streamfold.streams.generators import generate
 from streamfold.streams.generators.files import frame_records
 from streamfold.streams.kafka.produce import produce
 from streamfold.streams.kafka.reader import read_topic
-from tests.cluster.tools import PATIENCE, answer, eventually, refusal, streamfold, write_job
+from tests.cluster.tools import (
+    PATIENCE,
+    answer,
+    eventually,
+    family,
+    listening_hosts,
+    refusal,
+    streamfold,
+    write_job,
+)
 
 pytestmark = pytest.mark.cluster
 
@@ -64,6 +73,7 @@ def test_a_job_is_stopped_and_resumed_with_the_scores_of_an_unbroken_run(
     job = write_job(tmp_path / "job.toml", source=topic, **KEYS)
     job_id = flink_run(flink_cluster, job)
     report_at(topic, 2500)
+    assert listening_hosts(family(flink_cluster.taskmanagers[0].pid)) == {"127.0.0.1"}
     assert "needs 2 slots" in refusal("submit", job, *on_cluster, "--parallelism", 2)
     assert job_id in refusal("stop", "0" * 32, *on_cluster)
 

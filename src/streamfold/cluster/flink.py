@@ -26,6 +26,8 @@ OPTIONS = (
 # A JVM that carries records. It keeps the optimising compiler.
 WORKER_OPTIONS = ("-XX:+UseParallelGC", "-Xms512m", "-XX:MaxRAMPercentage=40")
 
+# Janino, which Flink brings to compile its SQL, runs this source file.
+LOOPBACK_LAUNCHER = (str(Path(__file__).with_name("OnLoopback.java")), "OnLoopback")
 ON_LOOPBACK = {
     "jobmanager.rpc.address": LOOPBACK,
     "jobmanager.bind-host": LOOPBACK,
@@ -153,12 +155,17 @@ class FlinkCluster:
             self._launch(self.jobmanager, (*java.LIGHT_DUTY, "-Xmx1g"), entry)
         for taskmanager in self.taskmanagers:
             if not taskmanager.pid:
+                launcher = ("org.codehaus.janino.SimpleCompiler", *LOOPBACK_LAUNCHER)
                 entry = f"{_RUNTIME}.taskexecutor.TaskManagerRunner"
                 # A name never used before, as the JobManager may still list one that has died.
                 name = f"{taskmanager.name}-{os.urandom(4).hex()}"
                 (self.folder / f"{taskmanager.name}.id").write_text(name)
                 self._launch(
-                    taskmanager, WORKER_OPTIONS, entry, f"-Dtaskmanager.resource-id={name}"
+                    taskmanager,
+                    WORKER_OPTIONS,
+                    *launcher,
+                    entry,
+                    f"-Dtaskmanager.resource-id={name}",
                 )
         self.jobmanager.wait_until(lambda: self._registered() is not None)
         for taskmanager in self.taskmanagers:

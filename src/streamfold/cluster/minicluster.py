@@ -13,6 +13,7 @@ from typing import Any
 
 import msgspec
 
+from streamfold.cluster.flink import LOOPBACK_LAUNCHER
 from streamfold.cluster.jars import connector_jars
 from streamfold.cluster.processes import LOOPBACK
 from streamfold.schemas import codec
@@ -41,6 +42,7 @@ def _run(folder: Path) -> Outcome:
     from pyflink.common import Configuration
     from pyflink.datastream import StreamExecutionEnvironment
     from pyflink.java_gateway import get_gateway
+    from pyflink.util.java_utils import to_jarray
 
     with ThreadPoolExecutor() as pool:
         # The JVM starts while Python imports.
@@ -48,7 +50,8 @@ def _run(folder: Path) -> Outcome:
         from streamfold.operators.graph import build
 
         _workers, address = _start_workers()
-        starting.result()
+        java = starting.result().jvm
+    java.org.codehaus.janino.SimpleCompiler.main(to_jarray(java.String, LOOPBACK_LAUNCHER))
     launch = codec.decode((folder / LAUNCH).read_bytes(), Launch)
     settings = Configuration().set_string("python.loopback-server.address", address)
     env = StreamExecutionEnvironment.get_execution_environment(settings)
