@@ -141,8 +141,8 @@ def main():
     costs = {name: step_costs(frame[:count], keys) for name, keys, _, count in JOBS}
     with new_stack() as stack:
         whole, hop = ours(stack, fill(stack, frame)), hop_cost(stack)
-    tree = costs["One tree"]
-    explained = sum(each for each, _ in tree.values()) + hop * sum(tree[s][1] for s in STEPS[1:])
+    # That job ran in one worker, so its blocks made no hops.
+    explained = sum(each for each, _ in costs["One tree"].values())
     reading = whole.processor_seconds / whole.records - explained
 
     rows = [
@@ -150,9 +150,11 @@ def main():
         for job, steps in costs.items()
         for step, (each, size) in steps.items()
     ]
-    rows.append(["Any", "a hop between operators", "", "", f"{1e9 * hop:.2f}"])
+    rows.append(["Any", "a hop between workers", "", "", f"{1e9 * hop:.2f}"])
     rows.append(["Any", "the rest: reading, Arrow, state", f"{1e9 * reading:,.0f}", "", ""])
-    measured = table(["Job", "Step", "ns per sample", "Bytes in per sample", "ns per byte"], rows)
+    measured = table(
+        ["Job", "Step", "ns per sample", "Bytes in per sample", "ns per byte"], rows, 2
+    )
     rows = [
         [name, *(estimate(costs[name], units, cores, reading, hop) for cores in CORES)]
         for name, _, units, _ in JOBS
