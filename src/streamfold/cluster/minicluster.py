@@ -3,6 +3,7 @@
 It and its parent talk through files in one folder.
 """
 
+import json
 import os
 import sys
 import time
@@ -54,6 +55,9 @@ def _run(folder: Path) -> Outcome:
     java.org.codehaus.janino.SimpleCompiler.main(to_jarray(java.String, LOOPBACK_LAUNCHER))
     launch = codec.decode((folder / LAUNCH).read_bytes(), Launch)
     settings = Configuration().set_string("python.loopback-server.address", address)
+    # A mini cluster does not read the file by itself.
+    for key, value in json.loads((folder / "config.yaml").read_text()).items():
+        settings.set_string(key, value)
     env = StreamExecutionEnvironment.get_execution_environment(settings)
     env.add_jars(*(jar.as_uri() for jar in connector_jars()))
     build(env, launch)
@@ -61,8 +65,11 @@ def _run(folder: Path) -> Outcome:
     result = client.get_job_execution_result()
     while not result.done():
         if (folder / STOP).exists():
-            stopping = client.stop_with_savepoint(False, f"file://{folder}/savepoints")
-            return Outcome(savepoint=stopping.result())
+            # PyFlink's own stop_with_savepoint calls a method that Flink 2 no longer has.
+            canonical = java.org.apache.flink.core.execution.SavepointFormatType.CANONICAL
+            target = f"file://{folder}/savepoints"
+            stopping = client._j_job_client.stopWithSavepoint(False, target, canonical)
+            return Outcome(savepoint=stopping.get())
         time.sleep(0.1)
     result.result()
     return Outcome()

@@ -1,6 +1,7 @@
 """Where a run's predictions, rejections and reports go: files, topics and the watcher."""
 
 import os
+from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, Self
@@ -64,7 +65,7 @@ class TopicOutlets(Outlets):
 
         super().__enter__()
         job = self._job
-        topics = {
+        topics: dict[str, Callable[[Any], Any]] = {
             "metrics": outbox.report_messages,
             "predictions": outbox.prediction_messages,
             "rejected": outbox.rejection_messages,
