@@ -1,3 +1,4 @@
+import pytest
 from hypothesis import settings
 
 pytest_plugins = ["tests.cluster.fixtures"]
@@ -5,3 +6,11 @@ pytest_plugins = ["tests.cluster.fixtures"]
 # No deadline, because the first example may have to compile a kernel.
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """One worker runs all that needs a broker or Flink, so that they start only once."""
+    for item in items:
+        if item.get_closest_marker("cluster") or "kafka" in item.fixturenames:
+            item.add_marker(pytest.mark.xdist_group("cluster"))

@@ -45,11 +45,11 @@ def standings(report: Report) -> list[Standing]:
 
 
 def comparison_cells(pair: Comparison) -> list[str]:
-    interval = " to ".join(f"{end:+.4f}" for end in pair.interval) if pair.interval else UNDEFINED
+    interval = " to ".join(f"{end:+z.4f}" for end in pair.interval) if pair.interval else UNDEFINED
     return [
         f"{pair.a} − {pair.b}",
         pair.metric,
-        shown(pair.difference, "+.4f"),
+        shown(pair.difference, "+z.4f"),
         interval,
         f"too little to tell: {pair.too_little}" if pair.too_little else pair.test or UNDEFINED,
         shown(pair.p_value, ".2g"),
@@ -104,7 +104,7 @@ def shown(value: float | None, form: str) -> str:
 def _scores(scores: ModelReport | BaselineReport) -> list[str]:
     shares = [shown(share, ".2%") for share in (scores.accuracy, scores.window.accuracy)]
     others = (scores.kappa, scores.kappa_t, scores.kappa_m, scores.auc)
-    return shares + [shown(score, ".3f") for score in others]
+    return shares + [shown(score, "z.3f") for score in others]
 
 
 def _listed(names: Iterable[str]) -> str:
