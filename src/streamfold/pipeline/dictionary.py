@@ -1,6 +1,5 @@
 """Codes for classes and categories that hold for the whole stream."""
 
-import hashlib
 from collections.abc import Iterable
 from itertools import repeat
 
@@ -10,7 +9,6 @@ from streamfold.compiled import kernel
 from streamfold.schemas.arrays import Ints
 from streamfold.schemas.blocks import MISSING, Coded
 
-_LONGEST_NAME = 200
 _UNSEEN = -2
 
 
@@ -27,9 +25,6 @@ class Dictionary:
 
     def code(self, name: str) -> int:
         """The name's code: a new one if there is room, or else MISSING."""
-        if len(name) > _LONGEST_NAME:
-            # Bounds the memory that a column of long values can take.
-            name = f"{name[:100]}…{hashlib.sha256(name.encode()).hexdigest()[:32]}"
         if len(self.codes) < self.capacity:
             return self.codes.setdefault(name, len(self.codes))
         return self.codes.get(name, MISSING)

@@ -9,6 +9,8 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, Protocol
 
+import polars as pl
+
 from streamfold.errors import StreamfoldError
 from streamfold.schemas.blocks import PackedBlock
 from streamfold.schemas.features import Schema
@@ -61,8 +63,8 @@ class TableSource:
     def blocks(self) -> Iterator[PackedBlock]:
         blocks = self._packed()
         yield from islice(blocks, _READ_AHEAD_AFTER)
-        if self.progress() is None:
-            # A thread that waits on a pipe could not be stopped.
+        # A thread that waits on a pipe could not be stopped, and on one core it gains nothing.
+        if self.progress() is None or pl.thread_pool_size() == 1:
             yield from blocks
             return
         with ThreadPoolExecutor(1) as thread:
