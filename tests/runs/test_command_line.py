@@ -40,6 +40,12 @@ def test_a_mistake_gets_one_line_and_no_stack_trace(rows):
     assert re.fullmatch(r"error: .*lable.*label.*\n", done.stderr)
 
 
+def test_a_terminal_that_has_only_ascii_still_gets_the_result(rows):
+    done = spawn("run", rows, env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    assert done.returncode == 0
+    assert "hoeffding-tree has" in done.stdout
+
+
 def test_a_terminal_gets_the_live_view():
     ours, theirs = pty.openpty()
     arguments = ["run", "generate:sea:samples=1500000", "--model", "bagging", "--json"]

@@ -109,7 +109,7 @@ def test_rejected_rows_are_not_passed_over_in_silence(tmp_path):
         ({"serve": "knn"}, "not among the models"),
         ({"windw": 5}, "Did you mean 'window'"),
         ({"parallelism": 0}, "`parallelism`"),
-        ({"text": "colour"}, "cannot use the text column"),
+        ({"text": "colour", "models": "knn"}, "cannot use the text column"),
         ({"report": "no/such/folder/r.html"}, "there is no folder"),
         ({"predictions": "same.csv", "rejected": "same.csv"}, "are both same.csv"),
     ],
@@ -131,6 +131,11 @@ def test_on_electricity_the_verdict_says_that_no_change_beats_the_tree():
     report = evaluate(shared_stream("electricity.arff")).report
     assert round(report.baselines["no-change"].accuracy, 4) == 0.8533
     assert "does not beat the no-change baseline" in report.verdict
+
+
+def test_with_text_the_default_model_is_one_that_reads_it():
+    report = evaluate("generate:topics:samples=2000", text="text").report
+    assert report.models["multinomial-nb"].accuracy > 0.8
 
 
 def test_the_docstring_example_runs():

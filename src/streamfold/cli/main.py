@@ -42,6 +42,7 @@ app.add_typer(stack, name="stack")
 
 
 def main() -> None:
+    sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
     try:
         app()
     except (StreamfoldError, OSError) as error:
