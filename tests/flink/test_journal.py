@@ -156,13 +156,17 @@ def test_lanes_spread_evenly_at_the_first_parallelism_and_at_twice_that(started_
 def test_a_block_takes_the_shortcut_only_to_a_listener_that_keeps_up(monkeypatch):
     monkeypatch.setattr(shortcut, "_WAIT_SECONDS", 0)
     address, sender = ("learn", 7), shortcut.Sender()
-    blocks = [bytes([number]) * (4 << 20) for number in range(4)]
+    blocks = [bytes([number]) * (8 << 20) for number in range(6)]
     sent = [sender.send(address, blocks[0])]
     shortcut.listen(address)
-    sent += [sender.send(address, block) for block in blocks[1:]]
-    assert [len(each) < 100 for each in sent] == [False, True, True, False]
+    # However much one input gives, the sender must not wait for tickets that have not left yet.
+    for outputs in (blocks[1:4], blocks[4:5], blocks[5:]):
+        sender.next_input()
+        sent += [sender.send(address, block) for block in outputs]
+    assert [len(each) < 100 for each in sent] == [False, True, True, True, True, False]
     assert [shortcut.receive(address, each) for each in sent] == blocks
 
+    sender.next_input()
     ticket = sender.send(address, blocks[0])
     shortcut.leave(address)
     with pytest.raises(ConnectionError):

@@ -116,6 +116,7 @@ class _StepFunction(KeyedProcessFunction, Generic[AnyStep]):  # type: ignore[mis
         self, context: Any, work: Callable[[Journaled[AnyStep]], Iterable[object]]
     ) -> Iterator[object]:
         key = context.get_current_key()
+        self._sender.next_input()
         try:
             if key not in self._steps:
                 self._steps[key] = Journaled(self.kind, self.launch, lane_of(key), self._store)

@@ -54,5 +54,6 @@ class Pack(ScalarFunction):  # type: ignore[misc]
             packed = codec.encode(Arrival(block, reached(origins)))
         except Exception as error:
             packed = codec.encode(Fault(lasting_cause(error)))
+        self._sender.next_input()
         results[-1] = self._sender.send((RouteStep.name, ONLY_KEY), packed)
         return pd.Series(results, dtype=object, copy=False)

@@ -12,13 +12,12 @@ from typing import TypeAlias
 
 # A step's name and a key.
 Address: TypeAlias = tuple[str, int]
+_Sent: TypeAlias = tuple[Address, bytes]
 
 # No MessagePack begins with this byte.
 _TICKET = b"\xc1"
 _SMALL_BYTES = 1 << 16
-# Tickets are too small to fill Flink's buffers, so a sender that is this far ahead waits here.
-_AHEAD_BYTES = 6 << 20
-# After this it sends the block itself, and Flink holds it back as usual.
+# A sender that has waited this long sends the block itself, and Flink holds it back as usual.
 _WAIT_SECONDS = 1.0
 
 _changed = threading.Condition()
@@ -47,23 +46,40 @@ def receive(address: Address, data: bytes) -> bytes:
 
 
 class Sender:
+    """Tickets are too small to fill Flink's buffers, so a sender that runs ahead waits here.
+
+    It waits only for the outputs of its input before last. Later tickets may not have left this
+    worker yet: PyFlink sends them on at the end of a bundle, and pack's bundles have two inputs.
+    """
+
     def __init__(self) -> None:
-        self._mark = _TICKET + os.urandom(8)
-        self._sent = 0
+        self._older: list[_Sent] = []
+        self._previous: list[_Sent] = []
+        self._current: list[_Sent] = []
+        self._has_room: bool | None = None
+
+    def next_input(self) -> None:
+        self._older = [*filter(_waits, self._older + self._previous)]
+        self._previous, self._current, self._has_room = self._current, [], None
 
     def send(self, address: Address, data: bytes) -> bytes:
         """What to emit: a ticket if the receiver is in this worker, or else the data."""
         if len(data) < _SMALL_BYTES:
             return data
         with _changed:
-            has_room = _changed.wait_for(lambda: self._ahead(address) < _AHEAD_BYTES, _WAIT_SECONDS)
-            if not has_room or address not in _waiting:
+            if self._has_room is None:
+                self._has_room = _changed.wait_for(self._caught_up, _WAIT_SECONDS)
+            if not self._has_room or address not in _waiting:
                 return data
-            self._sent += 1
-            ticket = self._mark + self._sent.to_bytes(8)
+            ticket = _TICKET + os.urandom(16)
             _waiting[address][ticket] = data
+            self._current.append((address, ticket))
             return ticket
 
-    def _ahead(self, address: Address) -> int:
-        blocks = _waiting.get(address, {}).items()
-        return sum(len(data) for ticket, data in blocks if ticket.startswith(self._mark))
+    def _caught_up(self) -> bool:
+        return not any(map(_waits, self._older))
+
+
+def _waits(sent: _Sent) -> bool:
+    address, ticket = sent
+    return ticket in _waiting.get(address, ())
