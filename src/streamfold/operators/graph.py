@@ -80,6 +80,8 @@ def build(env: StreamExecutionEnvironment, launch: Launch) -> None:
     ):
         if topic and is_topic(topic):
             kafka.write_topic(tables, launch, side_output(step, tag), topic, tag.tag_id)
+    # The table planner has copied pack's bundle settings over those of the other operators.
+    env.configure(configuration(job))
 
 
 def configuration(job: Job) -> Configuration:
