@@ -118,15 +118,16 @@ def test_damaged_newer_and_booby_trapped_files_are_refused(tmp_path):
     assert not (tmp_path / "sprung").exists()
 
 
-@pytest.mark.parametrize("spec", [RIVER, f"bagging:members=2,base={RIVER}"])
-def test_a_pickled_model_loads_only_when_the_user_names_it(tmp_path, spec):
+def test_a_pickled_model_loads_only_when_the_user_names_it(tmp_path):
     mixed_frame(100).write_csv(tmp_path / "rows.csv")
-    evaluate(tmp_path / "rows.csv", spec, save=tmp_path / "models")
+    evaluate(tmp_path / "rows.csv", RIVER, save=tmp_path / "models")
     with pytest.raises(StreamfoldError, match="would run code"):
         predict(tmp_path / "models", tmp_path / "rows.csv")
     with pytest.raises(StreamfoldError, match="would run code"):
         evaluate(tmp_path / "rows.csv", load=tmp_path / "models")
-    assert len(predict(tmp_path / "models", tmp_path / "rows.csv", "--model", spec)) == 100
+    assert len(predict(tmp_path / "models", tmp_path / "rows.csv", "--model", RIVER)) == 100
+    with pytest.raises(StreamfoldError, match="base"):
+        evaluate(tmp_path / "rows.csv", f"bagging:base={RIVER}")
 
 
 def test_a_job_that_contradicts_its_saved_models_is_refused(tmp_path):

@@ -52,15 +52,6 @@ class Model:
     def reads_text(self) -> bool:
         return self.learner_type.reads_text(self.options)
 
-    @property
-    def runs_user_code(self) -> bool:
-        return any(model.learner_type.runs_user_code for model in self.with_bases())
-
-    def with_bases(self) -> list["Model"]:
-        """This model, its base model if it is an ensemble, and so on down."""
-        base = getattr(self.options, "base", None)
-        return [self, *(resolve_model(base).with_bases() if base else [])]
-
     def learner(
         self,
         shape: Shape,

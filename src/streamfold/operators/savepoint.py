@@ -48,7 +48,7 @@ class StoredJob:
 
     def _vet(self, job: Job) -> None:
         for spec in job.models:
-            if not self._trusted and resolve_model(spec).runs_user_code:
+            if not self._trusted and resolve_model(spec).learner_type.runs_user_code:
                 raise StreamfoldError(
                     f"{self._folder} holds {spec!r}, a pickled Python model, and opening it would "
                     "run code from the file. If you trust the file, add --trust."

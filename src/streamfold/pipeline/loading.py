@@ -130,7 +130,7 @@ def stored_schema(job: Job) -> Schema | None:
 
 def _trusted_model(saved: SavedModel, trusted: Collection[str]) -> Model:
     model = resolve_model(saved.header.spec)
-    if model.runs_user_code and model.spec not in trusted:
+    if model.learner_type.runs_user_code and model.spec not in trusted:
         raise StreamfoldError(
             f"{saved.path} holds a pickled Python model, and loading it would run code from the "
             f"file. If you trust the file, name the model yourself: --model {model.spec!r}"

@@ -123,7 +123,7 @@ class Plan:
             raise StreamfoldError("`labels` needs a topic as the source. On a file, use `delay`.")
         if job.labels and job.delay:
             raise StreamfoldError("`delay` imitates a `labels` topic. Set one of them, not both.")
-        for model in (part for whole in self.models for part in whole.with_bases()):
+        for model in self.models:
             model.learner_type.check(model.options)
             if model.learner_type.batch and not batch:
                 raise StreamfoldError(
