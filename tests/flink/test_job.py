@@ -102,7 +102,10 @@ def test_a_history_on_many_partitions_is_learnt_in_the_order_it_happened(
         with rig.start(
             flink_cluster, replace(job, bounded=bounded, metrics=f"{topic}-{bounded}")
         ) as running:
-            report = running.report_where(lambda report: report.counts.labels >= count)
+            # The last labels come after the scheduled report on the last sample.
+            report = running.report_where(
+                lambda report: report.models["hoeffding-tree"].folds[0].tested == count
+            )
             assert running.failures == []
         assert (report.samples, report.counts.labels, report.counts.late) == (count, count, 0)
         assert report.models == expected.models
