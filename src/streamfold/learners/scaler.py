@@ -61,7 +61,7 @@ def observe(scaler: Scaler, numbers: Floats) -> bool:
 @inline
 def standardise(scaler: Scaler, numbers: Floats, scaled: Floats) -> None:
     """Write each number in standard deviations from its mean. A missing one becomes the mean."""
-    for start in range(0, len(numbers), LANES):
+    for start in range(0, len(scaled), LANES):
         values = load_first(numbers, start, len(numbers) - start)
         values = (values - load(scaler.centre, start)) * load(scaler.scale, start)
         store(

@@ -38,6 +38,12 @@ class FrameTable(Table):
         column = self._column(name)
         if column.dtype == pl.Enum:
             return take_coded(coded(column), slice(None))
+        if column.dtype.is_integer():
+            # Spelling every number would take longer than learning from it.
+            values = column.unique(maintain_order=True).drop_nulls()
+            places = np.arange(len(values), dtype=np.int32)
+            codes = column.replace_strict(values, places, default=MISSING, return_dtype=pl.Int32)
+            return Coded(codes.to_numpy(writable=True), as_text(values).to_list())
         return coded(as_text(column))
 
     def text(self, name: str, row: int) -> str:

@@ -25,6 +25,7 @@ from streamfold.learners.vocabulary import Tokens, token_range
 from streamfold.schemas.arrays import Floats, grown
 from streamfold.schemas.blocks import Events
 from streamfold.schemas.spec import Options
+from streamfold.views import on_stack, view
 
 _SMALLEST_FACTOR = 1e-9
 
@@ -46,6 +47,12 @@ class _Training(NamedTuple):
     rate: float
     l2: float
     hinge: bool
+
+
+class _Model(NamedTuple):
+    weights: _Weights
+    intake: Intake
+    training: _Training
 
 
 class _Outputs(NamedTuple):
@@ -72,7 +79,7 @@ class _Linear(GradientLearner[LinearOptions]):
         self.weights["tokens"] = grown(self.weights["tokens"], (slots, classes))
         training = _Training(self.options.rate, self.options.l2, self.hinge)
         outputs = _Outputs(np.zeros(classes), np.zeros(classes))
-        return partial(_run, _Weights(**self.weights), self.intake, training, outputs)
+        return partial(_run, _Model(_Weights(**self.weights), self.intake, training), outputs)
 
 
 class Logistic(_Linear):
@@ -132,23 +139,44 @@ def _shrink(weights: _Weights, by: float) -> None:
     if weights.factor[0] < _SMALLEST_FACTOR:
         for label in range(len(weights.bias)):
             weights.bias[label] *= weights.factor[0]
-        for table in (weights.dense, weights.tokens):
-            for row in range(table.shape[0]):
-                for column in range(table.shape[1]):
-                    table[row, column] *= weights.factor[0]
+            for column in range(weights.dense.shape[1]):
+                weights.dense[label, column] *= weights.factor[0]
+            for slot in range(len(weights.tokens)):
+                weights.tokens[slot, label] *= weights.factor[0]
         weights.factor[0] = 1.0
 
 
 @kernel
-def _run(
-    weights: _Weights,
-    intake: Intake,
-    training: _Training,
-    outputs: _Outputs,
-    events: Events,
-    tokens: Tokens,
-    votes: Floats,
+def _run(model: _Model, outputs: _Outputs, events: Events, tokens: Tokens, votes: Floats) -> None:
+    # With two classes and few numbers, counting loops would take longer than the work in them.
+    width = len(model.intake.scaled) if len(outputs.scores) == 2 else 0
+    if width == 4:
+        _run_two_classes(model, on_stack(4, np.float64), events, tokens, votes)
+    elif width == 8:
+        _run_two_classes(model, on_stack(8, np.float64), events, tokens, votes)
+    elif width == 12:
+        _run_two_classes(model, on_stack(12, np.float64), events, tokens, votes)
+    else:
+        _run_rows(model, outputs, events, tokens, votes)
+
+
+@inline
+def _run_two_classes(
+    model: _Model, scaled: Floats, events: Events, tokens: Tokens, votes: Floats
 ) -> None:
+    """The same model, in arrays whose lengths the compiler knows."""
+    (dense, bias, token_weights, factor), (scaler, class_weights, _), training = model
+    weights = _Weights(view(dense, 0, (2, len(scaled)), np.float64), bias, token_weights, factor)
+    intake = Intake(scaler, view(class_weights, 0, (2,), np.float64), scaled)
+    outputs = _Outputs(on_stack(2, np.float64), on_stack(2, np.float64))
+    _run_rows(_Model(weights, intake, training), outputs, events, tokens, votes)
+
+
+@inline
+def _run_rows(
+    model: _Model, outputs: _Outputs, events: Events, tokens: Tokens, votes: Floats
+) -> None:
+    weights, intake, training = model
     scores, probabilities = outputs
     answered = 0
     for row in range(len(events.sample)):

@@ -27,8 +27,9 @@ from streamfold.lanes import (
     wide,
 )
 from streamfold.learners.trees.layout import LINE, VALUES, Tree, chunk_count, resize_observer
-from streamfold.learners.trees.pool import Record, Records, view
+from streamfold.learners.trees.pool import Record, Records
 from streamfold.schemas.arrays import Floats, Ints
+from streamfold.views import view
 
 # Four features of one class. Prediction reads only the first cache line.
 GAUSSIANS = np.dtype([(name, "f8", LANES) for name in ("mean", "precision", "low", "high")])

@@ -31,7 +31,7 @@ from streamfold.learners.trees.merits import (
     weight_below,
 )
 from streamfold.learners.trees.nodes import EQUALS, LEAF, MULTIWAY, THRESHOLD, UNUSED
-from streamfold.learners.trees.pool import Record, give_back, take, view
+from streamfold.learners.trees.pool import Record, give_back, take
 from streamfold.learners.trees.tables import (
     TABLE_BYTES,
     counts_of,
@@ -40,6 +40,7 @@ from streamfold.learners.trees.tables import (
     slot_of,
     tables_of,
 )
+from streamfold.views import view
 
 _ADWIN_BYTES = ADWIN.itemsize
 # This row is never used, so it stays all zeros.

@@ -14,9 +14,9 @@ from streamfold.learners.trees.layout import ROOT, pause_for
 from streamfold.learners.trees.leaves import ballot_at, lesson_at, visit
 from streamfold.learners.trees.nodes import find_leaf, find_leaves
 from streamfold.learners.trees.options import Smoothing, TreeOptions
-from streamfold.learners.trees.pool import on_stack
 from streamfold.schemas.arrays import Floats
 from streamfold.schemas.spec import Options
+from streamfold.views import on_stack
 
 _BATCH = 64
 

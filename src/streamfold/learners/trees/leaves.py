@@ -47,7 +47,7 @@ from streamfold.learners.trees.layout import (
     resize_observer,
 )
 from streamfold.learners.trees.nodes import Sample
-from streamfold.learners.trees.pool import Record, view
+from streamfold.learners.trees.pool import Record
 from streamfold.learners.trees.tables import (
     TABLE_BYTES,
     category_odds,
@@ -59,6 +59,7 @@ from streamfold.learners.trees.tables import (
 )
 from streamfold.schemas.arrays import Floats
 from streamfold.schemas.blocks import MISSING, Events
+from streamfold.views import view
 
 # Purposes of the draws that choose a leaf's features: this one and those above it.
 _SUBSPACE = 1_000

@@ -45,8 +45,9 @@ from streamfold.learners.trees.layout import (
     chunk_count,
     classes_of,
 )
-from streamfold.learners.trees.pool import Record, view
+from streamfold.learners.trees.pool import Record
 from streamfold.learners.trees.tables import counts_of, keys_of, tables_of
+from streamfold.views import view
 
 # Thresholds are judged in single precision; a merit below this may be rounding error.
 LEAST_MERIT = 1e-5

@@ -10,8 +10,9 @@ from streamfold.compiled import inline, routine, signed, unsigned
 from streamfold.elementary import LOG_2
 from streamfold.lanes import LANES, Lanes, load_first, maximum, split_exponent, wide
 from streamfold.learners.trees.layout import LINE, PLACES, WORDS_PER_LINE, Tree, resize_observer
-from streamfold.learners.trees.pool import Record, Records, view
+from streamfold.learners.trees.pool import Record, Records
 from streamfold.schemas.arrays import Floats, Ints
+from streamfold.views import view
 
 TABLE = np.dtype([("feature", "i4"), ("block", "i4"), ("slots", "i4"), ("categories", "i4")])
 TABLE_BYTES = TABLE.itemsize
