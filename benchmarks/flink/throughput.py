@@ -65,7 +65,7 @@ def watched(stack, running):
         return running.state == "FINISHED" or running.failures
 
     with running:
-        running.until(finished, every=0.25)
+        running.until(finished, every=1)
         running.finish()
 
     def speed(records, first, last):
