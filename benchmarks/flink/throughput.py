@@ -65,12 +65,15 @@ def watched(stack, running):
         return running.state == "FINISHED" or running.failures
 
     with running:
-        running.until(finished, every=1)
+        running.until(finished, every=0.5)
         running.finish()
 
     def speed(records, first, last):
-        start, end = np.interp([first / 1000, last / 1000], *np.transpose(clocks))
-        return Speed(records, (last - first) / 1000, end - start)
+        # Only readings from within the span: a worker that has ended takes its time with it.
+        within = [clock for clock in clocks if first <= 1000 * clock[0] <= last]
+        seconds = (last - first) / 1000
+        elapsed, busy = np.subtract(within[-1], within[0])
+        return Speed(records, seconds, seconds * busy / elapsed)
 
     return speed
 
