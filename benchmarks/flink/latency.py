@@ -19,7 +19,7 @@ from tests.flink import rig
 RATE = 1000
 WARM_UP_SECONDS = 10
 # A model, and how many samples it learns beforehand. The second tree splits at every chance.
-CASES = {"hoeffding-tree": 10_000, "hoeffding-tree:grace=10,tie=1,delta=0.5,memory=64": 2_200_000}
+CASES = {"hoeffding-tree": 10_000, "hoeffding-tree:grace=10,tie=1,delta=0.5,memory=64": 3_300_000}
 
 
 def send(url, values, start):
@@ -52,7 +52,7 @@ def measure(stack, spec, learnt, seconds):
         consumer.close()
     assert len(waits) == count
     quantiles = np.quantile(waits[RATE * WARM_UP_SECONDS :], [0.5, 0.99, 1])
-    return [f"`{spec}`", f"{size / 1e6:.1f}", *(f"{1000 * wait:.0f}" for wait in quantiles)]
+    return [f"`{spec}`", f"{size / 1e6:.2f}", *(f"{1000 * wait:.0f}" for wait in quantiles)]
 
 
 def main():

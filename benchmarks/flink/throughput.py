@@ -166,6 +166,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--records", type=int, default=10_000_000, help="for the fast systems")
     parser.add_argument("--few", type=int, default=200_000, help="for the slow ones")
+    parser.add_argument("--forest", type=int, default=1_000_000, help="for the forest")
     parser.add_argument("--repeats", type=int, default=2, help="of the fast ones; the best counts")
     parser.add_argument("--write", action="store_true", help="put the table in docs/flink.md")
     given = parser.parse_args()
@@ -179,8 +180,8 @@ def main():
 
         tree, jvm = best(ours), best(peer_job, only_read)
         one_by_one, river = peer_job(stack, few, parse_and_count), river_loop(stack, few)
-        forest = ours(stack, few, **FOREST)
-    local = local_forest(frame[: given.few], forest.records)
+        forest = ours(stack, fill(stack, frame[: given.forest]), **FOREST)
+    local = local_forest(frame[: given.forest], forest.records)
 
     rows = [
         _row("**Streamfold**, one `hoeffding-tree`", tree),
