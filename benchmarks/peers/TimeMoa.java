@@ -131,7 +131,8 @@ public class TimeMoa {
             List<String> values = IntStream.range(0, count).mapToObj(Integer::toString).toList();
             columns.add(count == 0 ? new Attribute(name) : new Attribute(name, values));
         }
-        Instances header = new Instances("stream", columns, 0);
+        // Given plain Instances, every sample would make a header of its own.
+        InstancesHeader header = new InstancesHeader(new Instances("stream", columns, 0));
         header.setClassIndex(categories.length - 1);
         Instances all = new Instances(header, 0);
         try (FileChannel channel = FileChannel.open(Path.of(file))) {
