@@ -4,7 +4,6 @@ import bz2
 import csv
 import gzip
 import io
-import json
 import lzma
 import random
 import subprocess
@@ -12,7 +11,6 @@ import sys
 import tracemalloc
 
 import numpy as np
-import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -23,14 +21,10 @@ from streamfold.schemas.job import Job
 from streamfold.streams import delimited, text
 from streamfold.streams.blocks import concat
 from streamfold.streams.names import class_name
-from streamfold.streams.records import infer_schema, json_records
 from streamfold.streams.sources import open_file
-from tests.shared_data import shared_stream
-from tests.streams.reading import content_of, names_of, parse, read, read_text, rows_of
+from tests.streams.contents import ARFF, CLEAN, EUROPEAN, ROWS
+from tests.streams.reading import names_of, read_text, rows_of
 
-CLEAN = "a,b,c,y\n1.5,10,red,p\n2.25,,blue,q\n-3,30,red,p\n4,40,,q\n"
-ROWS = [(1.5, 10, "red", "p"), (2.25, None, "blue", "q"), (-3, 30, "red", "p"), (4, 40, None, "q")]
-EUROPEAN = CLEAN.replace(",", ";").replace(".", ",")
 SAVED_AS = {
     "clean": CLEAN,
     "tabs": CLEAN.replace(",", "\t"),
@@ -207,25 +201,6 @@ def test_a_given_schema_matches_columns_by_name(tmp_path):
         open_file(Job(source=str(path)), schema)
 
 
-ARFF = """% A comment
-@RELATION 'the test'
-@attribute 'the size' REAL
-@attribute day {1, 2, 3} % of the week
-@ATTRIBUTE place{'Paris, France', "it's", NA}
-@attribute y {+,-}
-@data
-
-1.5, 2, 'Paris, France', +,
-?,?,'it\\'s',-  % why not
-% between rows
-{0 2.5, 2 NA, 3 -}
-{}
-{9 1}
-{0 1, 0 2}
-1,2,'open,+
-"""
-
-
 def test_arff_dense_and_sparse(tmp_path):
     schema, block = read_text(tmp_path, ARFF)
     assert (schema.numeric, schema.nominal) == (("the size",), ("day", "place"))
@@ -269,64 +244,6 @@ def test_what_the_csv_module_writes_is_read_back_at_any_buffer_size(tmp_path_fac
         blocks = list(open_file(Job(source=str(path)), schema).blocks())
     found = [row for block in blocks for row in rows_of(block)]
     assert found == [(n, *map(class_name, row)) for n, row in enumerate(rows)]
-
-
-def through_json(path, schema, **keys):
-    values = [v for part in json_records(path, Job(source=str(path), **keys)) for v in part]
-    return values, parse(schema, values)
-
-
-@pytest.mark.parametrize(
-    "content",
-    [
-        ARFF,
-        EUROPEAN,
-        CLEAN + "oops,1,red,p\n1,2\n-0,1e-300,TRUE,1.0\n0.1234567890123456789,1e22,007,é\n",
-        f"a,y\n1,{2**63}\n2,{2**63 + 1}\n3,1.50\n4,07\n5,7\n",
-        "a;y\n0,5;1,0\n1.000,5;2,5\n1.5;1\n",
-    ],
-)
-def test_a_file_and_its_json_records_give_the_same_block(content, tmp_path):
-    schema, block = read_text(tmp_path, content)
-    _, parsed = through_json(tmp_path / "data.csv", schema)
-    assert content_of(parsed) == content_of(block)
-    assert len(parsed.rejections) == len(block.rejections)
-
-
-def test_json_records_keep_types(tmp_path):
-    schema, _ = read_text(tmp_path, "n,x,flag,word,y\n1,1.5,True,red,0\n2,,False,,1\n")
-    assert [json.loads(value) for value in through_json(tmp_path / "data.csv", schema)[0]] == [
-        {"n": 1, "x": 1.5, "flag": True, "word": "red", "y": 0},
-        {"n": 2, "x": None, "flag": False, "word": None, "y": 1},
-    ]
-
-
-@pytest.mark.parametrize(
-    ("name", "rows", "shape"),
-    [
-        ("electricity.csv", 45_312, (8, 0, 0)),
-        ("electricity.arff", 45_312, (7, 1, 0)),
-        ("weather.csv", 18_159, (8, 0, 0)),
-        ("covtype_15k.csv", 15_120, (54, 0, 0)),
-        ("flights_100k.csv.gz", 100_000, (3, 4, 0)),
-        ("adult.csv.gz", 32_561, (6, 8, 0)),
-        ("shuttle.csv.gz", 49_097, (9, 0, 0)),
-        ("outdoor.csv", 4_000, (21, 0, 0)),
-        ("spam_top500.csv.gz", 9_324, (500, 0, 0)),
-        ("sms.csv", 5_574, (0, 0, 1)),
-    ],
-)
-def test_real_streams_read_alike_from_a_file_and_a_topic(name, rows, shape):
-    path, keys = shared_stream(name), {"text": ("message",)} if name == "sms.csv" else {}
-    schema, block = read(path, **keys)
-    assert (len(block), schema.shape, block.rejections) == (rows, shape, [])
-    values, parsed = through_json(path, schema)
-    assert content_of(parsed) == content_of(block)
-    inferred = infer_schema(values, Job(source="topic", target=schema.target, **keys))
-    assert (inferred.numeric, inferred.nominal) == (schema.numeric, schema.nominal)
-    if schema.numeric and ".csv" in name:
-        oracle = pl.read_csv(path, infer_schema=False).select(schema.numeric).cast(pl.Float64)
-        assert (block.numbers == oracle.to_numpy()).all()
 
 
 def test_standard_input():
