@@ -10,7 +10,8 @@ settings.load_profile("seeded")
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """One worker runs all that needs a broker or Flink, so that they start only once."""
+    """The tests that need a broker or Flink go in two halves, one for each worker."""
     for item in items:
         if item.get_closest_marker("cluster") or "kafka" in item.fixturenames:
-            item.add_marker(pytest.mark.xdist_group("cluster"))
+            half = "commands" if item.path.parent.name == "cluster" else "job"
+            item.add_marker(pytest.mark.xdist_group(half))

@@ -1,4 +1,4 @@
-"""One real broker and one real Flink cluster for the whole test session."""
+"""One real broker and one real Flink cluster for each process that runs tests."""
 
 import os
 import socket

@@ -72,7 +72,7 @@ class Holdout(Scheme, frozen=True):
     file: Annotated[str | None, Meta(description="A file that holds the set.")] = None
     share: Annotated[
         float, Meta(gt=0, lt=1, description="Without a file, the share of the stream to reserve.")
-    ] = 0.1
+    ] = 0.2
     size: SetSize = 1000
 
     def _fill(self, roles: Roles, key: int, samples: Longs) -> None:
