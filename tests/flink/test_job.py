@@ -28,7 +28,7 @@ from streamfold.streams.kafka.reader import read_topic
 from streamfold.streams.kafka.writer import TopicWriter
 from streamfold.streams.sources import open_file
 from tests.flink import rig
-from tests.shared_data import shared_stream
+from tests.shared_data import SHARED
 
 pytestmark = pytest.mark.cluster
 
@@ -43,8 +43,11 @@ def same_files(one, other):
 
 
 @pytest.mark.parametrize("parallelism", [1, 2])
-def test_electricity_has_the_local_scores(flink_cluster, topic, parallelism):
-    path = shared_stream("electricity.csv")
+def test_ten_folds_have_the_local_scores(flink_cluster, topic, tmp_path, parallelism):
+    """On electricity, or on a generated stream of its size where that file is not at hand."""
+    path = SHARED / "data" / "electricity.csv"
+    if not path.exists():
+        rig.generated("hyperplane", 45_312).write_csv(path := tmp_path / "hyperplane.csv")
     frame = pl.read_csv(path)
     rig.produce(topic, frame)
     job = Job(
