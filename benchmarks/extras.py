@@ -46,16 +46,18 @@ def cores(given, time_river):
 def process(given, time_river):
     rows = given.file_rows
     path = moa_stream(f"rbf_{rows}", "generators.RandomRBFGenerator -a 10", rows)
-    command = [sys.executable, "-m", "streamfold", "run", path, "--json"]
-    # The first run compiles, and brings the file into the page cache for both systems.
-    ours = min(_seconds(subprocess.run, command, check=True, capture_output=True) for _ in range(2))
+    ours = {"ARFF": _whole_run(path), "CSV": _whole_run(_as_csv(path))}
     evaluator = "-e BasicClassificationPerformanceEvaluator -f 1000000"
     peer = _seconds(
         moa.task,
         f"EvaluatePrequential -l trees.HoeffdingTree -s (ArffFileStream -f ({path})) {evaluator}",
     )
-    found = f"{times(peer / ours)} ({ours:.1f} s / {peer:.1f} s)"
-    yield f"The whole process, a tree on an ARFF file of {rows:,} rows, against MOA", "5×", found
+    for kind, seconds in ours.items():
+        yield (
+            f"The whole process, a tree on {rows:,} rows of {kind}, against MOA on ARFF",
+            "5×",
+            f"{times(peer / seconds)} ({seconds:.1f} s / {peer:.1f} s)",
+        )
 
 
 def learn_one(given, time_river):
@@ -78,6 +80,17 @@ def window(given, time_river):
         "0.25",
         f"{ours.rate / plain.rate:.2f}",
     )
+
+
+def _whole_run(path):
+    command = [sys.executable, "-m", "streamfold", "run", path, "--json"]
+    # The first run compiles, and brings the file into the page cache for both systems.
+    return min(_seconds(subprocess.run, command, check=True, capture_output=True) for _ in range(2))
+
+
+def _as_csv(arff):
+    Dataset(str(arff)).frame.write_csv(path := arff.with_suffix(".csv"))
+    return path
 
 
 def _one_by_one(model, samples):

@@ -25,7 +25,7 @@ def arguments():
     parser.add_argument("--stream", action="append", choices=ALL_STREAMS, help="for the grid")
     parser.add_argument("--cap", type=float, default=0.5, help="seconds for a peer's timed pass")
     parser.add_argument(
-        "--warm-up", type=float, default=4.0, help="the most seconds for the JVM to warm up"
+        "--warm-up", type=float, default=20.0, help="the most seconds for the JVM to warm up"
     )
     parser.add_argument("--file-rows", type=int, default=5_000_000, help="for the part `process`")
     parser.add_argument(
