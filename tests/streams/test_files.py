@@ -95,6 +95,25 @@ def test_totals_are_not_a_sample(tmp_path):
     assert len(read_text(tmp_path, "brand,a,y\nTotal,1,1\nShell,2,1\nTotal,3,2\n")[1]) == 3
 
 
+@pytest.mark.parametrize("ending", ["", "\n", "\n\n"])
+@pytest.mark.parametrize(
+    ("names", "rejected_lines"),
+    [("a b c Total", [5]), ("a b Total c", []), ("Total a b c Total", []), ("Sum a Total", [4])],
+)
+def test_totals_do_not_depend_on_the_buffer_size(
+    tmp_path, monkeypatch, names, rejected_lines, ending
+):
+    path = tmp_path / "data.csv"
+    path.write_text("name,a,y" + "".join(f"\n{name},1,p" for name in names.split()) + ending)
+    schema = Schema(target="y", numeric=("a",), nominal=("name",))
+    monkeypatch.setattr(text, "_HEAD_BYTES", 1)
+    for size in range(9, 50):
+        monkeypatch.setattr(text, "_CHUNK", size)
+        block = concat(list(open_file(Job(source=str(path)), schema).blocks()))
+        assert [r.line for r in block.rejections] == rejected_lines
+        assert len(block) + len(rejected_lines) == len(names.split())
+
+
 def test_a_likelier_target_is_pointed_out(tmp_path):
     assert "--target 'label'" in read_text(tmp_path, "label,a,b\np,1,2\nq,2,3\n")[0].flagged["b"]
 

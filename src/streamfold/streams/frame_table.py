@@ -94,8 +94,10 @@ def coded(texts: pl.Series) -> Coded:
                 break
         texts = cast
     assert isinstance(texts.dtype, pl.Enum)
-    codes = texts.to_physical().cast(pl.Int32).fill_null(MISSING).to_numpy(writable=True)
-    return Coded(codes, texts.dtype.categories.to_list())
+    codes = texts.to_physical().cast(pl.Int32)
+    # `fill_null` waits its turn in polars' thread pool, even with nothing to fill.
+    codes = codes.fill_null(MISSING) if codes.has_nulls() else codes
+    return Coded(codes.to_numpy(writable=True), texts.dtype.categories.to_list())
 
 
 def as_text(column: pl.Series) -> pl.Series:

@@ -20,9 +20,9 @@ from streamfold.streams.json_table import JsonTable, sample_table, schema_table
 from streamfold.streams.numbers import Notation
 from streamfold.streams.table import Fault, Kind, Table, table_rows
 from streamfold.streams.text import Text
+from streamfold.streams.totals import Totals
 
 _SAMPLE_ROWS = 2 * limits.INFERENCE_ROWS
-_TOTAL = re.compile(r"((grand )?totals?|sum):?", re.I)
 _DECIMAL_COMMA = re.compile(r"^(-?\d+),(\d+)$")
 
 
@@ -66,6 +66,7 @@ class DelimitedReader:
     notations: Mapping[str, Notation] = field(default_factory=dict)
     declared: Mapping[str, Kind] = field(default_factory=dict)
     keeps_na: tuple[str, ...] = ()
+    _totals: Totals = field(default_factory=Totals, init=False)
 
     def sample(self) -> DelimitedTable:
         return self._table(min(_SAMPLE_ROWS, table_rows(len(self.names))), ())
@@ -76,6 +77,11 @@ class DelimitedReader:
         with closing(self.text) as text:
             while text.lines or not text.ended:
                 table = self._table(table_rows(len(self.names)), numeric)
+                if not text.ended and self._ends_with_totals(table):
+                    # Only what follows can tell.
+                    text.read_more()
+                    continue
+                self._totals.remember(table)
                 used = table.rows.lines_used
                 size = int(table.source.starts[used])
                 text.consume(size, used)
@@ -108,9 +114,12 @@ class DelimitedReader:
             rows=rows,
         )
         table.faults |= dict.fromkeys(self._headers(table), Fault("repeats the header"))
-        if rows.lines_used == len(lines.ends) and _ends_with_totals(table):
+        if self.text.ended and self._ends_with_totals(table):
             table.faults[len(table) - 1] = Fault("a row of totals")
         return table
+
+    def _ends_with_totals(self, table: DelimitedTable) -> bool:
+        return table.rows.lines_used == len(table.source.ends) and self._totals.could_end(table)
 
     def _frame(self, rows: Rows, numeric: Collection[str]) -> pl.DataFrame:
         kinds = [pl.Float64 if name in numeric else pl.String for name in self.names]
@@ -131,15 +140,6 @@ class DelimitedReader:
             if len(rows):
                 rows = rows[data[lines.starts[firsts[rows]] + offset] == byte]
         return list(map(int, rows))
-
-
-def _ends_with_totals(table: Table) -> bool:
-    """Whether the last row, and no other, starts with a word such as Total."""
-    first = table.names[0]
-    if len(table) < 3 or not _TOTAL.fullmatch(table.text(first, len(table) - 1).strip()):
-        return False
-    codes = table.texts(first).codes
-    return codes[-1] not in codes[:-1]
 
 
 @dataclass

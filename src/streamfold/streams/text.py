@@ -14,7 +14,7 @@ from typing import Any
 from streamfold.errors import StreamfoldError
 from streamfold.schemas import limits
 
-_CHUNK = 1 << 21
+_CHUNK = 1 << 22
 _HEAD_BYTES = 1 << 25
 _LONGEST_LINE = 1 << 26
 _UNPACKERS: dict[bytes, Any] = {
