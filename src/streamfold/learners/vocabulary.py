@@ -89,11 +89,12 @@ class Vocabulary:
 @inline
 def _place(index: _Index, token: int) -> int:
     """Where a token is in the table, or where it would go."""
-    mask = len(index.slot_at) - 1
-    mixed = np.uint64(token) * np.uint64(0x9E3779B97F4A7C15)
-    place = signed(mixed >> np.uint64(36)) & mask
-    while index.slot_at[place] != MISSING and index.token_of[index.slot_at[place]] != token:
-        place = (place + 1) & mask
+    mask = unsigned(len(index.slot_at) - 1)
+    place = unsigned(token) * unsigned(0x9E3779B97F4A7C15) >> unsigned(36) & mask
+    while (
+        index.slot_at[place] != MISSING and index.token_of[unsigned(index.slot_at[place])] != token
+    ):
+        place = (place + unsigned(1)) & mask
     return place
 
 
@@ -109,31 +110,34 @@ def _encode(index: _Index, events: Events, found: Tokens, first: int) -> int:
     categories, words = events.rows.categories, events.rows.words
     nominal = categories.shape[1]
     count, end = found.known[first], found.starts[first]
-    for row in range(first, len(events.sample)):
-        trains = events.weight[row] > 0
-        word_count = words.starts[row + 1] - words.starts[row]
+    for row in range(unsigned(first), unsigned(len(events.sample))):
+        trains, following = events.weight[row] > 0, row + unsigned(1)
+        word_count = words.starts[following] - words.starts[row]
         if trains and count + nominal + word_count > len(index.token_of):
-            return row
+            return signed(row)
         if trains or (events.predict[row] and count > 0):
-            word_value = _TEXT_LENGTH / math.sqrt(word_count) if word_count else 0.0
-            for position in range(nominal + word_count):
-                if position < nominal:
-                    code, value = categories[row, position], 1.0
-                else:
-                    code, value = words.buckets[words.starts[row] + position - nominal], word_value
-                if code == MISSING:
-                    continue
-                token = (min(position, nominal) << 32) + code
-                place = _place(index, token)
-                if index.slot_at[place] == MISSING:
-                    if not trains:
-                        continue
-                    index.slot_at[place] = count
-                    index.token_of[count] = token
-                    count += 1
-                found.slots[end] = index.slot_at[place]
-                found.values[end] = value
-                end += 1
-        found.starts[row + 1] = end
-        found.known[row + 1] = count
+            for feature in range(nominal):
+                if categories[row, feature] != MISSING:
+                    token = (feature << 32) + categories[row, feature]
+                    count, end = _add(index, found, count, end, token, 1.0, trains)
+            value = _TEXT_LENGTH / math.sqrt(word_count) if word_count else 0.0
+            for word in range(words.starts[row], words.starts[following]):
+                token = (nominal << 32) + words.buckets[word]
+                count, end = _add(index, found, count, end, token, value, trains)
+        found.starts[following], found.known[following] = end, count
     return len(events.sample)
+
+
+@inline
+def _add(
+    index: _Index, found: Tokens, count: int, end: int, token: int, value: float, trains: bool
+) -> tuple[int, int]:
+    """Write a token at `end`, if it has a slot or may get one. Returns the new count and end."""
+    place = _place(index, token)
+    if index.slot_at[place] == MISSING:
+        if not trains:
+            return count, end
+        index.slot_at[place], index.token_of[count] = count, token
+        count += 1
+    found.slots[unsigned(end)], found.values[unsigned(end)] = index.slot_at[place], value
+    return count, end + 1

@@ -103,12 +103,16 @@ def _forward(
     weights: _Weights, intake: Intake, events: Events, tokens: Tokens, row: int, outputs: _Outputs
 ) -> None:
     standardise(intake.scaler, events.rows.numbers[row], intake.scaled)
-    for label in range(len(outputs.scores)):
-        score = weights.bias[label] + dot(weights.dense[label], intake.scaled)
-        for token in token_range(tokens, row):
-            score += tokens.values[token] * weights.tokens[tokens.slots[token], label]
-        outputs.scores[label] = score * weights.factor[0]
-    softmax(outputs.scores, intake.class_weights, outputs.probabilities)
+    scores = outputs.scores
+    for label in range(len(scores)):
+        scores[label] = weights.bias[label] + dot(weights.dense[label], intake.scaled)
+    for token in token_range(tokens, row):
+        value, slot = tokens.values[token], tokens.slots[token]
+        for label in range(len(scores)):
+            scores[label] += value * weights.tokens[slot, label]
+    for label in range(len(scores)):
+        scores[label] *= weights.factor[0]
+    softmax(scores, intake.class_weights, outputs.probabilities)
 
 
 @inline
@@ -190,17 +194,17 @@ def _run_rows(
                 _forward(weights, intake, events, tokens, row, outputs)
             truth = signed(events.label[row])
             step = training.rate * relative_weight(intake, events.weight[row])
-            length = squared_length(intake, tokens, row)
             _shrink(weights, training.rate * training.l2)
             if training.hinge:
                 rival = _strongest_rival(scores, intake.class_weights, truth)
                 loss = 1.0 - scores[truth] + scores[rival]
                 if rival != truth and loss > 0:
+                    length = squared_length(intake, tokens, row)
                     step = min(step, loss / (2.0 * length)) / weights.factor[0]
                     _move(weights, truth, intake, tokens, row, step)
                     _move(weights, rival, intake, tokens, row, -step)
             else:
-                step = damped(step, length) / weights.factor[0]
+                step = damped(step, squared_length(intake, tokens, row)) / weights.factor[0]
                 for label in range(len(scores)):
                     error = (label == truth) - probabilities[label]
                     _move(weights, label, intake, tokens, row, step * error)
