@@ -4,15 +4,18 @@ import math
 import subprocess
 import sys
 import time
+from functools import partial
+from statistics import quantiles
 
 from benchmarks import cvfdt
 from benchmarks.datasets import Dataset, moa_stream, source_of
 from benchmarks.grid import times
-from benchmarks.measures import best_run
+from benchmarks.measures import best_run, run_once
 from benchmarks.peers import moa
 from streamfold import Classifier
 
 TREE = "hoeffding-tree"
+PAIRS = 21
 
 
 def folds(given, time_river):
@@ -32,14 +35,14 @@ def folds(given, time_river):
 def cores(given, time_river):
     data = Dataset(source_of("rbf_200k", given.data))
     for spec, validation in (("arf", "prequential"), (TREE, "cross:k=10")):
-        one, two = (
-            best_run(spec, data, patience=2, validation=validation, parallelism=lanes)
-            for lanes in (1, 2)
-        )
+        run = partial(run_once, spec, data, validation=validation)
+        # In turns, as a shared machine's speed drifts from one second to the next.
+        ratios = [run(parallelism=1).seconds / run(parallelism=2).seconds for _ in range(PAIRS)]
+        low, median, high = quantiles(ratios)
         yield (
             f"Two cores against one, `{spec}`, `{validation}`",
             "1.7×",
-            f"{two.rate / one.rate:.2f}×",
+            f"{median:.2f}× (quartiles {low:.2f} and {high:.2f})",
         )
 
 

@@ -29,9 +29,9 @@ def run_once(spec, data, rows=None, **keys):
     return Measure(report.samples, report.seconds.learn, report.models[spec].accuracy, size)
 
 
-def best_run(spec, data, rows=None, patience=0.2, **keys):
-    """The fastest of up to five runs. Another is made while they total under `patience` seconds."""
+def best_run(spec, data, rows=None, patience=0.5, **keys):
+    """The fastest of up to 20 runs. Another is made while they total under `patience` seconds."""
     runs = [run_once(spec, data, rows, **keys)]
-    while len(runs) < 5 and sum(run.seconds for run in runs) < patience:
+    while len(runs) < 20 and sum(run.seconds for run in runs) < patience:
         runs.append(run_once(spec, data, rows, **keys))
     return min(runs, key=lambda run: run.seconds)

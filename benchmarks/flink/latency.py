@@ -52,7 +52,11 @@ def measure(stack, spec, learnt, seconds):
         consumer.close()
     assert len(waits) == count
     quantiles = np.quantile(waits[RATE * WARM_UP_SECONDS :], [0.5, 0.99, 1])
-    return [f"`{spec}`", f"{size / 1e6:.2f}", *(f"{1000 * wait:.0f}" for wait in quantiles)]
+    return [
+        f"`{spec}`",
+        f"{size / 1e6:.0f}" if size >= 1e6 else "under 1",
+        *(f"{1000 * wait:.0f}" for wait in quantiles),
+    ]
 
 
 def main():
