@@ -36,14 +36,8 @@ def cores(given, time_river):
     data = Dataset(source_of("rbf_200k", given.data))
     for spec, validation in (("arf", "prequential"), (TREE, "cross:k=10")):
         run = partial(run_once, spec, data, validation=validation)
-        # In turns, as a shared machine's speed drifts from one second to the next.
-        ratios = [run(parallelism=1).seconds / run(parallelism=2).seconds for _ in range(PAIRS)]
-        low, median, high = quantiles(ratios)
-        yield (
-            f"Two cores against one, `{spec}`, `{validation}`",
-            "1.7×",
-            f"{median:.2f}× (quartiles {low:.2f} and {high:.2f})",
-        )
+        found = _in_turns(partial(run, parallelism=2), partial(run, parallelism=1))
+        yield f"Two cores against one, `{spec}`, `{validation}`", "1.7×", found
 
 
 def process(given, time_river):
@@ -77,12 +71,14 @@ def learn_one(given, time_river):
 
 def window(given, time_river):
     data = Dataset(cvfdt.SOURCE)
-    ours, plain = (best_run(spec, data, patience=2) for spec in ("cvfdt", TREE))
-    yield (
-        "`cvfdt` over `hoeffding-tree`, rotating hyperplane",
-        "0.25",
-        f"{ours.rate / plain.rate:.2f}",
-    )
+    found = _in_turns(partial(run_once, "cvfdt", data), partial(run_once, TREE, data))
+    yield "`cvfdt` over `hoeffding-tree`, rotating hyperplane", "0.25×", found
+
+
+def _in_turns(run, other):
+    """The ratio of two rates. A shared machine's speed drifts from one second to the next."""
+    low, median, high = quantiles(run().rate / other().rate for _ in range(PAIRS))
+    return f"{median:.2f}× (quartiles {low:.2f} and {high:.2f})"
 
 
 def _whole_run(path):
