@@ -34,12 +34,25 @@ def kafka(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def flink_cluster(tmp_path_factory):
-    """A FlinkCluster of one TaskManager with two slots."""
+def shared_cluster(tmp_path_factory):
     from streamfold.cluster.flink import FlinkCluster
 
     with FlinkCluster(tmp_path_factory.mktemp("flink")) as cluster:
         yield cluster
+
+
+@pytest.fixture
+def flink_cluster(shared_cluster):
+    """A FlinkCluster of one TaskManager with two slots.
+
+    Cancelling the last test's job may have ended the TaskManager, through a race in Beam.
+    """
+    from streamfold.cluster.rest import FlinkRest
+
+    if not FlinkRest(shared_cluster.url).get("taskmanagers")["taskmanagers"]:
+        shared_cluster.taskmanagers[0].kill()
+        shared_cluster.start()
+    return shared_cluster
 
 
 @pytest.fixture
