@@ -200,9 +200,11 @@ class FlinkCluster:
 
     def _registered(self) -> list[str] | None:
         try:
-            return [each["id"] for each in FlinkRest(self.url).get("taskmanagers")["taskmanagers"]]
+            listed = FlinkRest(self.url).get("taskmanagers")["taskmanagers"]
         except StreamfoldError:
             return None
+        # A TaskManager is listed a moment before its slots are.
+        return [each["id"] for each in listed if each["slotsNumber"]]
 
     def _has_registered(self, taskmanager: Service) -> bool:
         return (self.folder / f"{taskmanager.name}.id").read_text() in (self._registered() or ())
