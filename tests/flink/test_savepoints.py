@@ -13,12 +13,12 @@ from streamfold.pipeline.saved import SavedModel
 from streamfold.schemas.job import Job
 from streamfold.streams.sources import open_frame
 from tests.flink import rig
-from tests.flink.make_savepoint import FOLDER, LAG, STOPPED_AT, create_topics, feed, job_on, rows
+from tests.released.make_savepoint import FOLDER, LAG, STOPPED_AT, create_topics, feed, job_on, rows
 
 
 @pytest.fixture(params=["0.1.0"])
 def release(request, tmp_path):
-    with ZipFile(FOLDER / f"{request.param}.zip") as archive:
+    with ZipFile(FOLDER / request.param / "savepoint.zip") as archive:
         archive.extractall(tmp_path)
     return request.param
 

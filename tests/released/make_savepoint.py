@@ -1,6 +1,6 @@
 """Adds this release's savepoint to those that every later release must open.
 
-Run it once for a release: uv run python -m tests.flink.make_savepoint
+Run it once for a release: uv run python -m tests.released.make_savepoint
 """
 
 import json
@@ -19,7 +19,7 @@ from streamfold.schemas.job import Job
 from streamfold.streams.kafka.address import parse_topic
 from tests.flink import rig
 
-FOLDER = Path(__file__).with_name("savepoints")
+FOLDER = Path(__file__).parent
 STOPPED_AT = 1500
 # The label of a sample comes with the sample this much later.
 LAG = 20
@@ -88,7 +88,8 @@ def main():
             lambda report: (report.samples, report.counts.pending) == (STOPPED_AT, LAG)
         )
         savepoint = Path(running.stop().removeprefix("file:"))
-        with ZipFile(FOLDER / f"{release}.zip", "w", ZIP_LZMA) as archive:
+        (FOLDER / release).mkdir(exist_ok=True)
+        with ZipFile(FOLDER / release / "savepoint.zip", "w", ZIP_LZMA) as archive:
             archive.writestr("expected.json", json.dumps({"run": report.run}))
             for path in savepoint.iterdir():
                 archive.writestr(f"savepoint/{path.name}", without_place(path))
