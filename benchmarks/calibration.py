@@ -12,10 +12,10 @@ import polars as pl
 
 from benchmarks.datasets import add_data_option, source_of
 from benchmarks.tables import table, write_section
-from streamfold.evaluation.comparisons import LEVEL
-from streamfold.pipeline.learn import Lane
+from streamfold.evaluation.comparison.pairs import LEVEL
+from streamfold.pipeline.learn import Shard
 from streamfold.pipeline.plan import Plan
-from streamfold.pipeline.route import Router
+from streamfold.pipeline.route.router import Router
 from streamfold.pipeline.score import Scorer
 from streamfold.schemas.job import Job
 from streamfold.streams.sources import open_file, open_frame
@@ -37,22 +37,22 @@ POWER = "ARF against Naive Bayes"
 
 
 def readings(job, source, columns=None):
-    """Run the job's two models in a lane each. `columns` gives each a single feature."""
+    """Run the job's two models in a shard each. `columns` gives each a single feature."""
     plan = Plan(job, source.schema)
     router, scorer = Router(plan, "calibration", 1), Scorer(plan)
     schema = (
         source.schema if columns is None else msgspec.structs.replace(source.schema, numeric=("x",))
     )
-    lanes = [
-        Lane(Plan(msgspec.structs.replace(job, models=(spec,)), schema), 0) for spec in job.models
+    shards = [
+        Shard(Plan(msgspec.structs.replace(job, models=(spec,)), schema), 0) for spec in job.models
     ]
     blocks = [block for packed in source.blocks() for block in router.process(packed).blocks]
     for block in blocks + router.finish().blocks:
-        for place, lane in enumerate(lanes):
+        for place, shard in enumerate(shards):
             rows = block.rows
             if columns is not None:
                 rows = rows._replace(numbers=rows.numbers[:, [columns[place]]].copy())
-            voted = lane.process(msgspec.structs.replace(block, rows=rows))
+            voted = shard.process(msgspec.structs.replace(block, rows=rows))
             yield from scorer.process(msgspec.structs.replace(voted, voters=2)).readings
 
 

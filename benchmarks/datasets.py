@@ -9,7 +9,7 @@ import polars as pl
 
 from benchmarks.measures import WORK
 from benchmarks.peers import moa
-from streamfold.pipeline.coding import Coder
+from streamfold.pipeline.route.coding import Coder
 from streamfold.schemas.blocks import MISSING
 from streamfold.schemas.job import Job
 from streamfold.streams.sources import open_file

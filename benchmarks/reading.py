@@ -17,7 +17,7 @@ from streamfold.schemas.blocks import Origins
 from streamfold.schemas.job import Job
 from streamfold.streams.generators import generate
 from streamfold.streams.generators.files import frame_records, write_file
-from streamfold.streams.records import infer_schema, parse_records
+from streamfold.streams.kafka.records import infer_schema, parse_records
 from streamfold.streams.sources import open_file
 
 STREAM = "hyperplane:features=8"

@@ -8,9 +8,9 @@ import time
 
 from benchmarks.datasets import add_data_option, source_of
 from benchmarks.tables import table, write_section
-from streamfold.pipeline.learn import Lane
+from streamfold.pipeline.learn import Shard
 from streamfold.pipeline.plan import Plan
-from streamfold.pipeline.route import Router
+from streamfold.pipeline.route.router import Router
 from streamfold.pipeline.score import Scorer
 from streamfold.schemas.job import Job
 from streamfold.streams.sources import open_file
@@ -21,15 +21,15 @@ LEAST_SHARE = 0.5
 
 
 def seconds(plan, packed, mode):
-    router, lane, scorer = Router(plan, "scoring", 1), Lane(plan, 0), Scorer(plan)
+    router, shard, scorer = Router(plan, "scoring", 1), Shard(plan, 0), Scorer(plan)
     start = time.thread_time()
     for part in [*packed, None]:
         for block in (router.finish() if part is None else router.process(part)).blocks:
-            voted = lane.process(block)
+            voted = shard.process(block)
             for reading in scorer.process(voted).readings if mode != "none" else ():
                 if mode == "curves too":
                     reading.point()
-                if reading.stop.final:
+                if reading.marker.final:
                     reading.report()
     return time.thread_time() - start
 

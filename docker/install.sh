@@ -7,6 +7,6 @@ python=$prefix/python/bin/python
 
 python3 -m venv "$prefix/python"
 "$python" -m pip install --quiet --no-cache-dir "$source[flink]"
-ln -s "$("$python" -c 'from streamfold.cluster.flink import flink_home; print(flink_home())')" "$prefix/flink"
-ln -s "$("$python" -c 'from streamfold.cluster.java import JAVA_HOME; print(JAVA_HOME)')" "$prefix/java"
-STREAMFOLD_CACHE=$prefix/cache "$python" -c 'from streamfold.cluster.jars import connector_jars; connector_jars()'
+ln -s "$("$python" -c 'from streamfold.cluster.local.standalone import flink_home; print(flink_home())')" "$prefix/flink"
+ln -s "$("$python" -c 'from streamfold.cluster.local.java import JAVA_HOME; print(JAVA_HOME)')" "$prefix/java"
+STREAMFOLD_CACHE=$prefix/cache "$python" -c 'from streamfold.cluster.local.jars import connector_jars; connector_jars()'

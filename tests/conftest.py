@@ -13,5 +13,5 @@ def pytest_collection_modifyitems(items):
     """The tests that need a broker or Flink go in two halves, one for each worker."""
     for item in items:
         if item.get_closest_marker("cluster") or "kafka" in item.fixturenames:
-            half = "commands" if item.path.parent.name == "cluster" else "job"
+            half = "commands" if "operators" not in item.path.parts else "job"
             item.add_marker(pytest.mark.xdist_group(half))

@@ -14,7 +14,7 @@ from benchmarks.flink.stack import new_stack, samples
 from benchmarks.tables import table, write_section
 from streamfold.schemas.job import Job
 from streamfold.streams.kafka.address import parse_topic
-from tests.flink import rig
+from tests.operators import rig
 
 RATE = 1000
 WARM_UP_SECONDS = 10

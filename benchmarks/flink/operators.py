@@ -13,15 +13,15 @@ import numpy as np
 from benchmarks.flink.stack import new_stack, samples
 from benchmarks.flink.throughput import fill, ours
 from benchmarks.tables import table, write_section
-from streamfold.operators.steps import Arrival, LaneStep, RouteStep, ScoreStep
-from streamfold.pipeline.merge import reached
-from streamfold.pipeline.outbox import report_messages
+from streamfold.operators.steps import Arrival, LearnStep, RouteStep, ScoreStep
 from streamfold.schemas.blocks import Origins
 from streamfold.schemas.codec import encode
 from streamfold.schemas.job import Job
 from streamfold.schemas.launch import Backlog, Launch
-from streamfold.streams.records import infer_schema, parse_records
-from tests.flink import rig
+from streamfold.streams.kafka.merge import reached
+from streamfold.streams.kafka.outgoing import report_messages
+from streamfold.streams.kafka.records import infer_schema, parse_records
+from tests.operators import rig
 
 STEPS = ("pack", "route", "learn", "score")
 BATCH = 32_768
@@ -41,7 +41,7 @@ def step_costs(frame, keys):
     backlog = Backlog(from_labels=False, partition=0, start=0, end=len(frame), last=len(frame) - 1)
     schema = infer_schema(values[:4000].to_list(), job)
     launch = Launch(job=job, schema=schema, run="benchmark", backlogs=(backlog,))
-    route, lane, score = (kind(launch, 0) for kind in (RouteStep, LaneStep, ScoreStep))
+    route, shard, score = (kind(launch, 0) for kind in (RouteStep, LearnStep, ScoreStep))
     seconds, sizes = Counter(), Counter()
 
     def timed(name, size, work):
@@ -67,7 +67,7 @@ def step_costs(frame, keys):
         packed = timed("pack", sum(map(len, records)), lambda: pack(records, offsets))
         blocks = timed("route", len(packed), lambda: [*map(encode, route.apply(packed, 0).blocks)])
         for block in blocks:
-            voted = timed("learn", len(block), lambda block=block: encode(lane.apply(block, 0)))
+            voted = timed("learn", len(block), lambda block=block: encode(shard.apply(block, 0)))
             timed("score", len(voted), lambda voted=voted: report(voted))
 
     # The first batch loads the kernels.
@@ -87,7 +87,7 @@ def hop_cost(stack, blocks=400, size=2 << 20):
 
     from streamfold.operators.functions import KEYED_BYTES
     from streamfold.operators.graph import configuration
-    from streamfold.operators.java import keyed_by_first
+    from streamfold.operators.internals.jvm import keyed_by_first
 
     class Forward(KeyedProcessFunction):
         def process_element(self, data, context):
@@ -111,20 +111,20 @@ def hop_cost(stack, blocks=400, size=2 << 20):
 
 
 def estimate(costs, units, cores, reading, hop):
-    """The best rate over the number of lanes, and what limits it.
+    """The best rate over the number of shards, and what limits it.
 
-    Route and score have one core each. Route sends every lane a copy of each block, and a hop's
+    Route and score have one core each. Route sends every shard a copy of each block, and a hop's
     cost falls half on either side. Reading and packing spread over partitions.
     """
     pack, route, learn, score = (costs[name][0] for name in STEPS)
     packed, routed, voted = (costs[name][1] * hop for name in STEPS[1:])
     options = []
-    for lanes in range(1, min(units, cores) + 1):
-        everything = reading + pack + route + learn + score + packed + lanes * routed + voted
+    for shards in range(1, min(units, cores) + 1):
+        everything = reading + pack + route + learn + score + packed + shards * routed + voted
         limits = {
             "cores": everything / cores,
-            "route": route + (packed + lanes * routed) / 2,
-            "a lane": learn * -(-units // lanes) / units + (routed + voted / lanes) / 2,
+            "route": route + (packed + shards * routed) / 2,
+            "a lane": learn * -(-units // shards) / units + (routed + voted / shards) / 2,
             "score": score + voted / 2,
         }
         options.append(max((each, name) for name, each in limits.items()))

@@ -9,7 +9,7 @@ from benchmarks.flink.soak import follow
 from benchmarks.flink.stack import new_stack, samples
 from benchmarks.tables import table, write_section
 from streamfold.schemas.job import Job
-from tests.flink import rig
+from tests.operators import rig
 
 # These come with their labels, so that the target can be found.
 FIRST = 10_000

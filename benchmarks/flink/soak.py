@@ -12,7 +12,7 @@ from statistics import median
 from benchmarks.flink.stack import new_stack, samples
 from benchmarks.tables import table, write_section
 from streamfold.schemas.job import Job
-from tests.flink import rig
+from tests.operators import rig
 
 PARTS = 5
 MOST_GROWTH = 1.5

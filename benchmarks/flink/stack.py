@@ -10,11 +10,11 @@ from typing import NamedTuple
 import polars.selectors
 import psutil
 
-from streamfold.cluster.broker import Broker
-from streamfold.cluster.flink import FlinkCluster
+from streamfold.cluster.local.broker import Broker
+from streamfold.cluster.local.standalone import FlinkCluster
 from streamfold.streams.kafka.address import parse_topic
 from streamfold.streams.kafka.writer import TopicWriter
-from tests.flink import rig
+from tests.operators import rig
 
 # Ten numbers with four decimals: about 130 bytes of JSON.
 STREAM = "rbf"

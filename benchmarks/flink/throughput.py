@@ -18,10 +18,10 @@ from benchmarks.flink.stack import declare_topic, insert, new_stack, samples
 from benchmarks.tables import table, write_section
 from streamfold.schemas.job import Job
 from streamfold.streams.kafka.address import parse_topic
+from streamfold.streams.kafka.read_reports import decode_report
 from streamfold.streams.kafka.reader import read_topic
-from streamfold.streams.kafka.reports import decode_report
 from streamfold.streams.kafka.writer import TopicWriter
-from tests.flink import rig
+from tests.operators import rig
 
 FOREST = {"models": ("arf",), "validation": "cross:k=10", "parallelism": 2}
 

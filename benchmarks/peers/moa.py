@@ -5,8 +5,8 @@ from functools import cache
 from pathlib import Path
 
 from benchmarks.measures import WORK, Measure
-from streamfold.cluster.jars import fetch_jars
-from streamfold.cluster.java import class_path
+from streamfold.cluster.local.jars import fetch_jars
+from streamfold.cluster.local.java import class_path
 
 _HERE = Path(__file__).parent
 # The serial collector keeps MOA to one core. Made to compact fully, it also weighs the model.

@@ -12,7 +12,7 @@ from streamfold.schemas import limits
 from streamfold.schemas.arrays import Floats, Ints
 from streamfold.schemas.blocks import MISSING, Events, Rows
 from streamfold.schemas.spec import spec_settings
-from streamfold.streams.frames import as_frame
+from streamfold.streams.formats.frames import as_frame
 
 try:
     from sklearn.base import BaseEstimator, ClassifierMixin

@@ -7,7 +7,7 @@ from ruamel.yaml import YAML
 from testcontainers.core.container import DockerContainer
 from testcontainers.core.wait_strategies import LogMessageWaitStrategy
 
-from streamfold.cluster.processes import LOOPBACK, free_port
+from streamfold.cluster.local.processes import LOOPBACK, free_port
 
 COMPOSE = YAML(typ="safe").load(Path(__file__).parents[2] / "docker" / "compose.yaml")
 

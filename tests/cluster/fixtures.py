@@ -27,7 +27,7 @@ def kafka(tmp_path_factory):
         with kafka_container() as address:
             yield address
     else:
-        from streamfold.cluster.broker import Broker
+        from streamfold.cluster.local.broker import Broker
 
         with Broker(tmp_path_factory.mktemp("broker")) as broker:
             yield broker.address
@@ -35,7 +35,7 @@ def kafka(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def shared_cluster(tmp_path_factory):
-    from streamfold.cluster.flink import FlinkCluster
+    from streamfold.cluster.local.standalone import FlinkCluster
 
     with FlinkCluster(tmp_path_factory.mktemp("flink")) as cluster:
         yield cluster
@@ -47,7 +47,7 @@ def flink_cluster(shared_cluster):
 
     Cancelling the last test's job may have ended the TaskManager, through a race in Beam.
     """
-    from streamfold.cluster.rest import FlinkRest
+    from streamfold.cluster.client.rest import FlinkRest
 
     if not FlinkRest(shared_cluster.url).get("taskmanagers")["taskmanagers"]:
         shared_cluster.taskmanagers[0].kill()

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from streamfold.cluster import jars
-from streamfold.cluster.broker import Broker
+from streamfold.cluster.local import jars
+from streamfold.cluster.local.broker import Broker
 from streamfold.schemas.job_file import load_job
 from streamfold.streams.kafka.address import parse_topic
 from tests.cluster.container import COMPOSE, container_settings

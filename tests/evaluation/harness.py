@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from streamfold.pipeline.learn import Lane
+from streamfold.pipeline.learn import Shard
 from streamfold.pipeline.plan import Plan
-from streamfold.pipeline.route import Router
+from streamfold.pipeline.route.router import Router
 from streamfold.pipeline.score import Scorer
-from streamfold.schemas.blocks import Ballot, Coded, PackedBlock, VotedBlock, Words
+from streamfold.schemas.blocks import Coded, PackedBlock, VotedBlock, VoteSum, Words
 from streamfold.schemas.features import Schema
 from streamfold.schemas.job import Job
 from streamfold.schemas.reports import ModelSize
@@ -40,23 +40,23 @@ def routed(router, X, y, block=None, idle=False):
 
 def learnt(plan, X, y, block=None):
     """The readings of a run with real learners."""
-    lane, scorer = Lane(plan, 0), Scorer(plan)
+    shard, scorer = Shard(plan, 0), Scorer(plan)
     blocks = routed(Router(plan, "run", 1), X, y, block)
-    return [reading for one in blocks for reading in scorer.process(lane.process(one)).readings]
+    return [reading for one in blocks for reading in scorer.process(shard.process(one)).readings]
 
 
 def voted(plan, block, votes, drifts=()):
     """`votes[spec][sample - 1, label]` stands in for a model. Folds may be a first axis."""
-    ledger, ballots = block.ledger, []
-    labels = [int(name) for name in ledger.classes]
-    found = [(row, 0) for row in np.flatnonzero(np.isin(ledger.sample, drifts))]
+    info, vote_sums = block.info, []
+    labels = [int(name) for name in info.classes]
+    found = [(row, 0) for row in np.flatnonzero(np.isin(info.sample, drifts))]
     for spec in plan.job.models:
         for role in range(plan.roles_of(spec)):
             table = votes[spec] if votes[spec].ndim == 2 else votes[spec][role]
-            made = np.ascontiguousarray(table[ledger.sample[ledger.predict[role]] - 1][:, labels])
+            made = np.ascontiguousarray(table[info.sample[info.predict[role]] - 1][:, labels])
             at = np.array(found, np.int64).reshape(-1, 2)
-            ballots.append(Ballot(spec, role, made, at, ModelSize()))
-    return VotedBlock(number=block.number, lane=0, voters=1, ballots=ballots, ledger=ledger)
+            vote_sums.append(VoteSum(spec, role, made, at, ModelSize()))
+    return VotedBlock(number=block.number, shard=0, voters=1, vote_sums=vote_sums, info=info)
 
 
 def scored(y, votes, block=None, idle=False, drifts=(), **settings):

@@ -11,7 +11,7 @@ from sklearn.model_selection import LeaveOneOut, LeavePOut, cross_val_predict, c
 from sklearn.tree import DecisionTreeClassifier
 
 from streamfold.errors import StreamfoldError
-from streamfold.evaluation.splits import METHODS, resolve_method
+from streamfold.evaluation.batch_splits import METHODS, resolve_method
 from tests.commands import invoke
 
 RANDOM_METHODS = ["holdout", "monte-carlo", "k-fold", "bootstrap:repeats=10"]

@@ -7,14 +7,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from streamfold.pipeline.learn import Lane
-from streamfold.pipeline.local import LocalEngine
+from streamfold.pipeline.learn import Shard
+from streamfold.pipeline.local_engine import LocalEngine
 from streamfold.pipeline.plan import Plan
-from streamfold.pipeline.route import Router
+from streamfold.pipeline.route.router import Router
 from streamfold.pipeline.score import Scorer
 from streamfold.schemas.codec import decode, encode
 from streamfold.schemas.job import Job
-from streamfold.streams.blocks import concat, take
+from streamfold.streams.columns.packed_rows import concat, take
 from streamfold.streams.sources import open_frame
 from tests.frames import mixed_frame
 
@@ -44,7 +44,7 @@ def cut(cuts):
 
 
 def comparable(readings):
-    reports = [reading.report() for reading in readings if reading.stop.scheduled]
+    reports = [reading.report() for reading in readings if reading.marker.scheduled]
     return [msgspec.to_builtins(msgspec.structs.replace(report, sizes={})) for report in reports]
 
 
@@ -69,7 +69,7 @@ def unbroken(number):
 @pytest.mark.parametrize("number", range(len(JOBS)))
 @settings(max_examples=8)
 @given(st.lists(st.integers(0, ROWS), max_size=12), st.integers(1, 4), st.booleans())
-def test_blocks_lanes_and_idle_reports_never_matter(number, cuts, parallelism, idle):
+def test_blocks_shards_and_idle_reports_never_matter(number, cuts, parallelism, idle):
     job = job_for(JOBS[number], parallelism=parallelism)
     assert reports_of(job, cut(cuts), idle) == unbroken(number)
 
@@ -83,24 +83,24 @@ def test_tiny_blocks_give_the_same_reports(size):
 def test_every_step_can_crash_and_resume(number):
     plan, states, readings = Plan(job_for(JOBS[number]), stream()[0]), None, []
     for block in [*cut([1, 249, 250, 600]), None]:
-        router, *lanes, scorer = steps = [
+        router, *shards, scorer = steps = [
             Router(plan, "run", 2),
-            Lane(plan, 0),
-            Lane(plan, 1),
+            Shard(plan, 0),
+            Shard(plan, 1),
             Scorer(plan),
         ]
         for step, state in zip(steps, states or [], strict=False):
             step.restore(decode(state, dict))
         for routed in (router.finish() if block is None else router.process(block)).blocks:
-            for lane in reversed(lanes):
-                readings += scorer.process(lane.process(routed)).readings
+            for shard in reversed(shards):
+                readings += scorer.process(shard.process(routed)).readings
         states = [encode(step.state()) for step in steps]
     assert comparable(readings) == unbroken(number)
 
 
-def test_an_ensembles_members_spread_over_the_lanes():
+def test_an_ensembles_members_spread_over_the_shards():
     plan = Plan(Job(source="frame", models=("bagging",)), stream()[0])
-    layout = plan.units_by_lane({"bagging": 0}, 2)
+    layout = plan.units_by_shard({"bagging": 0}, 2)
     assert [[unit.member for unit in units] for units in layout.values()] == [
         [0, 2, 4, 6, 8],
         [1, 3, 5, 7, 9],

@@ -13,11 +13,11 @@ from zipfile import ZIP_LZMA, ZipFile
 import polars as pl
 from kafka.admin import KafkaAdminClient
 
-from streamfold.cluster.broker import Broker
-from streamfold.cluster.flink import FlinkCluster
+from streamfold.cluster.local.broker import Broker
+from streamfold.cluster.local.standalone import FlinkCluster
 from streamfold.schemas.job import Job
 from streamfold.streams.kafka.address import parse_topic
-from tests.flink import rig
+from tests.operators import rig
 
 FOLDER = Path(__file__).parent
 STOPPED_AT = 1500

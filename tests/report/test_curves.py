@@ -1,8 +1,8 @@
 import numpy as np
 
 from streamfold import evaluate
-from streamfold.evaluation.points import point_of
-from streamfold.pipeline.schedule import reports_due
+from streamfold.evaluation.reporting.points import point_of
+from streamfold.evaluation.reporting.schedule import reports_due
 from streamfold.report.curves import Curves
 from streamfold.report.html import render_report
 from streamfold.schemas.reports import Drift

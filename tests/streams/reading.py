@@ -7,10 +7,10 @@ import numpy as np
 
 from streamfold.schemas.blocks import Origins
 from streamfold.schemas.job import Job
-from streamfold.streams.blocks import concat
-from streamfold.streams.records import parse_records
+from streamfold.streams.columns.packed_rows import concat
+from streamfold.streams.columns.strings import list_of
+from streamfold.streams.kafka.records import parse_records
 from streamfold.streams.sources import open_file
-from streamfold.streams.strings import list_of
 
 
 def read(path, **keys):

@@ -29,21 +29,21 @@ def demo(
 ) -> None:
     """Run the whole pipeline on this machine: a broker, a Flink job, live scores and a report."""
     require_flink_extra("`streamfold demo`")
-    from streamfold.cluster.broker import Broker
-    from streamfold.cluster.jars import broker_jars, connector_jars
-    from streamfold.cluster.processes import interruptible
-    from streamfold.cluster.scratch import scratch_folder
+    from streamfold.cluster.local.broker import Broker
+    from streamfold.cluster.local.jars import broker_jars, connector_jars
+    from streamfold.cluster.local.processes import interruptible
+    from streamfold.cluster.local.scratch import scratch_folder
     from streamfold.report.live import LiveView
-    from streamfold.report.terminal import print_result, say
+    from streamfold.report.terminal import print_result, print_status
     from streamfold.report.watcher import Watcher
-    from streamfold.runs.outlets import check_writable
+    from streamfold.runs.outputs import check_writable
     from streamfold.runs.start import run_job
 
     check_writable(report, "report")
     broker_jars()
     connector_jars()
     with interruptible(), scratch_folder() as folder, ExitStack() as stack:
-        say("Starting a Kafka broker.")
+        print_status("Starting a Kafka broker.")
         broker = stack.enter_context(Broker(folder))
         job = Job(
             source=f"kafka://{broker.address}/samples",
@@ -55,21 +55,23 @@ def demo(
             bounded=True,
             report=str(report),
         )
-        say(f"Writing {samples:,} loan applications, whose rule changes midway, to {job.source}.")
+        print_status(
+            f"Writing {samples:,} loan applications, whose rule changes midway, to {job.source}."
+        )
         _fill(job, samples)
-        say(f"Starting a Flink job. These scores come from {job.metrics}.")
+        print_status(f"Starting a Flink job. These scores come from {job.metrics}.")
         view, ended = stack.enter_context(LiveView()), Event()
         stack.enter_context(ThreadPoolExecutor()).submit(_show_scores, job, view, ended)
         stack.callback(ended.set)
         result = run_job(job, Watcher())
     print_result(result.report, as_json)
-    say(f"report: {report}")
+    print_status(f"report: {report}")
 
 
 def _fill(job: Job, samples: int) -> None:
     from streamfold.streams.generators import generate
     from streamfold.streams.generators.files import frame_records
-    from streamfold.streams.kafka.produce import produce
+    from streamfold.streams.kafka.fill import produce
 
     frames = generate(f"agrawal:drift={samples // 2},perturbation=0.05", samples, job.seed)
     produce(map(frame_records, frames), job.source)
@@ -78,7 +80,7 @@ def _fill(job: Job, samples: int) -> None:
 def _show_scores(job: Job, view: "LiveView", ended: Event) -> None:
     from streamfold.streams.kafka.address import parse_topic
     from streamfold.streams.kafka.connection import EARLIEST, Connection
-    from streamfold.streams.kafka.reports import follow_reports
+    from streamfold.streams.kafka.read_reports import follow_reports
 
     with Connection(parse_topic(str(job.metrics)), job.kafka) as connection:
         connection.create()

@@ -48,7 +48,7 @@ def generate(
     ] = None,
 ) -> None:
     """Write a synthetic stream, with drift, noise and imbalance, to a file or a topic."""
-    from streamfold.report.terminal import print_options, say
+    from streamfold.report.terminal import print_options, print_status
     from streamfold.streams import generators
     from streamfold.streams.generators.files import frame_records, write_file
 
@@ -66,8 +66,11 @@ def generate(
         write_file(frames, destination)
     else:
         require_flink_extra("writing to Kafka")
-        from streamfold.streams.generators.late import LateLabels, produce_with_late_labels
-        from streamfold.streams.kafka.produce import produce
+        from streamfold.streams.generators.delayed_labels import (
+            LateLabels,
+            produce_with_late_labels,
+        )
+        from streamfold.streams.kafka.fill import produce
 
         security = (load_job(job_file, source=destination) if job_file else Job(source=spec)).kafka
         if labels is None:
@@ -77,4 +80,4 @@ def generate(
             late = LateLabels(labels, label_delay, only_label)
             produce_with_late_labels(frames, destination, late, security, partitions, rate)
     if destination != "-":
-        say(f"{count:,} samples written to {destination}")
+        print_status(f"{count:,} samples written to {destination}")

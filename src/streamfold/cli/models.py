@@ -10,7 +10,7 @@ def models(
     name: Annotated[str | None, typer.Argument(help="Show only this model or scheme.")] = None,
 ) -> None:
     """List the models and validation schemes, with their options."""
-    from streamfold.evaluation.validation import SCHEMES
+    from streamfold.evaluation.schemes import SCHEMES
     from streamfold.learners.catalog import LEARNERS, learner_type
     from streamfold.report.terminal import print_options
     from streamfold.schemas.spec import spec_name

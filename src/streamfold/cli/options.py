@@ -7,7 +7,7 @@ from typing import Annotated, Any, TypeVar, get_origin, get_type_hints
 import typer
 
 from streamfold.errors import StreamfoldError
-from streamfold.runs.jobs import job_for
+from streamfold.persistence.job_defaults import job_for
 from streamfold.schemas.job import Job
 
 Command = TypeVar("Command", bound=Callable[..., Any])

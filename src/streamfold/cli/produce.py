@@ -31,14 +31,14 @@ def produce(
 ) -> None:
     """Write a file's rows to a topic, each as one JSON object."""
     require_flink_extra("`streamfold produce`")
-    from streamfold.report.terminal import say
-    from streamfold.streams.kafka import produce
+    from streamfold.report.terminal import print_status
+    from streamfold.streams.kafka import fill
     from streamfold.streams.kafka.address import parse_topic
-    from streamfold.streams.records import json_records
+    from streamfold.streams.kafka.records import json_records
 
     destination = parse_topic(topic)
     job = load_job(job_file, source=file) if job_file else Job(source=file)
-    count = produce.produce(
+    count = fill.produce(
         json_records(file, job),
         topic,
         job.kafka,
@@ -46,4 +46,4 @@ def produce(
         rate=rate,
         compression=compression,
     )
-    say(f"{count:,} records written to {destination}")
+    print_status(f"{count:,} records written to {destination}")

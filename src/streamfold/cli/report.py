@@ -35,19 +35,19 @@ def report(
 ) -> None:
     """Print the latest report on a metrics topic, or write the run's HTML report."""
     require_flink_extra("`streamfold report`")
-    from streamfold.report.terminal import print_result, say
-    from streamfold.streams.kafka.reports import latest_report
+    from streamfold.report.terminal import print_result, print_status
+    from streamfold.streams.kafka.read_reports import latest_report
 
     topic, job = results_of(place, job_file)
     if page is None:
         print_result(latest_report(topic, job.kafka), as_json)
         return
-    from streamfold.evaluation.points import point_of
-    from streamfold.pipeline.loading import saved_trees
+    from streamfold.evaluation.reporting.points import point_of
+    from streamfold.persistence.loading import saved_trees
     from streamfold.report.curves import Curves
     from streamfold.report.html import write_report
-    from streamfold.runs.outlets import check_writable
-    from streamfold.streams.kafka.reports import read_reports
+    from streamfold.runs.outputs import check_writable
+    from streamfold.streams.kafka.read_reports import read_reports
 
     check_writable(page, "report")
     curves = Curves()
@@ -55,7 +55,7 @@ def report(
         curves.add(point_of(last))
     write_report(page, curves, last, dict(saved_trees(saved, last.models)) if saved else None)
     print_result(last, as_json)
-    say(f"report: {page}")
+    print_status(f"report: {page}")
 
 
 def results_of(place: str, job_file: Path | None) -> tuple[str, Job]:

@@ -21,7 +21,7 @@ def run(source: Source, **options: Any) -> None:
     job = job_from(source, options)
 
     from streamfold.report.live import LiveView
-    from streamfold.report.terminal import print_result, say
+    from streamfold.report.terminal import print_result, print_status
     from streamfold.runs.start import run_job
 
     with LiveView() as view:
@@ -29,4 +29,4 @@ def run(source: Source, **options: Any) -> None:
     print_result(result.report, job.json)
     for what, place in (("report", job.report), ("models", job.save)):
         if place is not None:
-            say(f"{what}: {place}")
+            print_status(f"{what}: {place}")

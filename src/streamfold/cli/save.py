@@ -25,15 +25,15 @@ def save(
 ) -> None:
     """Save the models of a running or stopped Flink job, for `predict` and `run --load`."""
     require_flink_extra("`streamfold save`")
-    from streamfold.cluster import jobs
-    from streamfold.operators.savepoint import save_models
-    from streamfold.report.terminal import say
-    from streamfold.runs.outlets import check_writable
+    from streamfold.cluster.client import control
+    from streamfold.operators.state.savepoint import save_models
+    from streamfold.report.terminal import print_status
+    from streamfold.runs.outputs import check_writable
 
     check_writable(folder, "save", folder=True)
     savepoint = job
     if cluster is not None:
-        savepoint = jobs.savepoint(cluster, job).removeprefix("file:")
-        say(f"savepoint: {savepoint}")
+        savepoint = control.savepoint(cluster, job).removeprefix("file:")
+        print_status(f"savepoint: {savepoint}")
     for path in save_models(savepoint, folder, trusted=trust or cluster is not None):
         print(path)

@@ -10,7 +10,7 @@ import typer
 from streamfold.errors import StreamfoldError
 
 if TYPE_CHECKING:
-    from streamfold.pipeline.loading import LoadedModel
+    from streamfold.persistence.loading import LoadedModel
 
 Saved = Annotated[
     Path, typer.Argument(metavar="MODEL", help="A saved model, or the folder given to --save.")
@@ -55,8 +55,8 @@ def rules(saved: Saved, model: Choice = None) -> None:
 
 
 def _load(place: Path, spec: str | None) -> "LoadedModel":
-    from streamfold.pipeline.loading import LoadedModel
-    from streamfold.pipeline.saved import saved_models
+    from streamfold.persistence.loading import LoadedModel
+    from streamfold.persistence.model_file import saved_models
 
     found = {saved.header.spec: saved for saved in saved_models(place)}
     if spec is None and len(found) == 1:

@@ -8,7 +8,7 @@ import typer
 from streamfold.cluster.extra import require_flink_extra
 
 if TYPE_CHECKING:
-    from streamfold.cluster.stack import Stack, Status
+    from streamfold.cluster.local.local_stack import Stack, Status
 
 stack = typer.Typer(
     help="Run a Kafka broker and a Flink cluster on this machine.",
@@ -52,7 +52,7 @@ def down(
 
 def _stack() -> "Stack":
     require_flink_extra("`streamfold stack`")
-    from streamfold.cluster.stack import Stack
+    from streamfold.cluster.local.local_stack import Stack
 
     return Stack()
 

@@ -33,16 +33,16 @@ def submit(
     require_flink_extra("`streamfold submit`")
     job = job_from(source, options)
 
-    from streamfold.cluster import submit
-    from streamfold.report.terminal import describe_schema, say
+    from streamfold.cluster.client import submission
+    from streamfold.report.terminal import describe_schema, print_status
 
-    job_id, launch = submit.submit(job, cluster, from_savepoint, python)
+    job_id, launch = submission.submit(job, cluster, from_savepoint, python)
     describe_schema(launch.schema)
-    say(f"scores: streamfold watch {launch.job.metrics}")
+    print_status(f"scores: streamfold watch {launch.job.metrics}")
     if job.report:
-        say(f"report: streamfold report {launch.job.metrics} --report {job.report}")
+        print_status(f"report: streamfold report {launch.job.metrics} --report {job.report}")
     saving = f" --save {job.save}" if job.save else ""
-    say(f"to end it: streamfold stop {job_id} --cluster {cluster}{saving}")
+    print_status(f"to end it: streamfold stop {job_id} --cluster {cluster}{saving}")
     topics = {key: getattr(launch.job, key) for key in ("metrics", "rejected", "predictions")}
     print(json.dumps({"job_id": job_id, "run": launch.run, **topics}) if job.json else job_id)
 
@@ -60,17 +60,17 @@ def stop(
 ) -> None:
     """End a job with a savepoint, and print where that is."""
     require_flink_extra("`streamfold stop`")
-    from streamfold.cluster import jobs
+    from streamfold.cluster.client import control
 
     if save:
-        from streamfold.runs.outlets import check_writable
+        from streamfold.runs.outputs import check_writable
 
         check_writable(save, "save", folder=True)
-    savepoint = jobs.stop(cluster, job_id, to).removeprefix("file:")
+    savepoint = control.stop(cluster, job_id, to).removeprefix("file:")
     print(
         json.dumps({"job_id": job_id, "savepoint": savepoint}) if as_json else savepoint, flush=True
     )
     if save:
-        from streamfold.operators.savepoint import save_models
+        from streamfold.operators.state.savepoint import save_models
 
         save_models(savepoint, save, trusted=True)

@@ -40,10 +40,10 @@ def validate(
 
     from rich.progress import Progress
 
-    from streamfold.report.batch import print_batch_report
+    from streamfold.report.batch_tables import print_batch_report
     from streamfold.report.live import LiveView
     from streamfold.report.terminal import console, print_json
-    from streamfold.runs.batch import BatchRun
+    from streamfold.runs.batch_run import BatchRun
     from streamfold.runs.stopwatch import Stopwatch
 
     view, errors = LiveView(), console(stderr=True)

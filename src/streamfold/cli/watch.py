@@ -28,8 +28,8 @@ def watch(
     require_flink_extra("`streamfold watch`")
     from streamfold.streams.kafka.address import parse_topic
     from streamfold.streams.kafka.connection import EARLIEST, LATEST, Connection
+    from streamfold.streams.kafka.read_reports import find_latest
     from streamfold.streams.kafka.reader import TopicReader
-    from streamfold.streams.kafka.reports import find_latest
 
     topic, job = results_of(place, job_file)
     with suppress(KeyboardInterrupt), Connection(parse_topic(topic), job.kafka) as connection:
@@ -48,7 +48,7 @@ def _show_reports(
 ) -> None:
     from streamfold.report.live import LiveView
     from streamfold.report.terminal import print_result
-    from streamfold.streams.kafka.reports import follow_reports
+    from streamfold.streams.kafka.read_reports import follow_reports
 
     if not (bounded or latest.final):
         with suppress(KeyboardInterrupt), LiveView() as view:
@@ -68,7 +68,7 @@ def _show_reports(
 
 def _print_messages(connection: "Connection", ends: dict[int, int], bounded: bool) -> None:
     from streamfold.report.terminal import printable
-    from streamfold.streams.kafka.messages import standing_messages
+    from streamfold.streams.kafka.read_results import standing_messages
 
     for values in standing_messages(connection, ends, follow=not bounded):
         for value in values:

@@ -13,14 +13,14 @@ from pyflink.datastream import StreamExecutionEnvironment
 from pyflink.util.java_utils import get_j_env_configuration
 
 import streamfold
-from streamfold.cluster.causes import FAULT
-from streamfold.cluster.checks import launch_for, unattended, workers_python
-from streamfold.cluster.jars import connector_jars
-from streamfold.cluster.prepare import job_name, prepare_launch
-from streamfold.cluster.rest import FlinkRest
+from streamfold.cluster.client.causes import FAULT
+from streamfold.cluster.client.checks import launch_for, unattended, workers_python
+from streamfold.cluster.client.prepare import job_name, prepare_launch
+from streamfold.cluster.client.rest import FlinkRest
+from streamfold.cluster.local.jars import connector_jars
 from streamfold.errors import StreamfoldError
 from streamfold.operators.graph import build
-from streamfold.runs.jobs import job_for
+from streamfold.persistence.job_defaults import job_for
 from streamfold.schemas import codec
 from streamfold.schemas.job import Job
 from streamfold.schemas.launch import Launch

@@ -7,10 +7,10 @@ from typing import Any, cast
 from streamfold.errors import StreamfoldError
 from streamfold.estimators.committee import Committee
 from streamfold.estimators.dicts import DictReader, Features, Row, kind_of
-from streamfold.estimators.tray import ROWS, Tray
+from streamfold.estimators.row_buffer import ROWS, RowBuffer
 from streamfold.schemas import limits
 from streamfold.schemas.blocks import MISSING
-from streamfold.streams.table import Kind
+from streamfold.streams.columns.table import Kind
 
 # This many first samples are kept, to be learnt again if one of them brings a new feature.
 _OPENING = 200
@@ -83,7 +83,7 @@ class Classifier:
     def _start_over(self, kinds: dict[Hashable, Kind]) -> None:
         reader = DictReader(kinds)
         self._committee = Committee(self.spec, reader.schema, self.seed)
-        self._kinds, self._reader, self._tray = kinds, reader, Tray(reader.schema)
+        self._kinds, self._reader, self._buffer = kinds, reader, RowBuffer(reader.schema)
         self._latest: tuple[Features, Row] = ({}, reader.read({}))
         self._samples = 0
         for features, label, weight in self._opening:
@@ -124,11 +124,11 @@ class Classifier:
     def _learn(self, row: Row, label: int, weight: float) -> None:
         self._samples += 1
         if weight:
-            self._tray.add(row, self._samples, label, weight)
-            if self._tray.count == ROWS:
-                self._committee.votes(self._tray.take(), len(self._classes))
+            self._buffer.add(row, self._samples, label, weight)
+            if self._buffer.count == ROWS:
+                self._committee.votes(self._buffer.take(), len(self._classes))
 
     def _votes(self, features: Features) -> list[float]:
-        self._tray.add(self._read(features), self._samples + 1, MISSING, 0.0)
-        votes = self._committee.votes(self._tray.take(), len(self._classes))
+        self._buffer.add(self._read(features), self._samples + 1, MISSING, 0.0)
+        votes = self._committee.votes(self._buffer.take(), len(self._classes))
         return cast(list[list[float]], votes.tolist())[0]

@@ -5,12 +5,12 @@ from collections.abc import Hashable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 from streamfold.errors import StreamfoldError
-from streamfold.pipeline.dictionary import Dictionary
+from streamfold.pipeline.route.dictionary import Dictionary
 from streamfold.schemas import limits
 from streamfold.schemas.blocks import MISSING
 from streamfold.schemas.features import Schema
-from streamfold.streams.names import class_name
-from streamfold.streams.table import Kind
+from streamfold.streams.columns.names import class_name
+from streamfold.streams.columns.table import Kind
 
 Features: TypeAlias = Mapping[Any, Any]
 

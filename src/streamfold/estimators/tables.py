@@ -7,14 +7,14 @@ import numpy as np
 import polars as pl
 
 from streamfold.errors import StreamfoldError
-from streamfold.pipeline.coding import Coder
+from streamfold.pipeline.route.coding import Coder
 from streamfold.schemas import limits
 from streamfold.schemas.blocks import Rows, Words
 from streamfold.schemas.features import Schema
 from streamfold.schemas.job import Job
-from streamfold.streams.frames import as_frame
+from streamfold.streams.columns.table import TABLE_CELLS
+from streamfold.streams.formats.frames import as_frame
 from streamfold.streams.sources import open_frame
-from streamfold.streams.table import TABLE_CELLS
 
 # No column has this name, so the frame is read without a target.
 _NO_TARGET = "\0"

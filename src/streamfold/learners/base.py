@@ -16,7 +16,7 @@ Settings = TypeVar("Settings", bound=Options)
 NO_DRIFTS: Longs = np.zeros((0, 2), np.int64)
 
 
-class Seat(NamedTuple):
+class LearnerContext(NamedTuple):
     """Where a learner sits in a job."""
 
     shape: Shape
@@ -39,9 +39,9 @@ class Learner(ABC, Generic[Settings]):
     # Making or restoring it runs code, so only the user may name it: never a saved file alone.
     runs_user_code: ClassVar[bool] = False
 
-    def __init__(self, options: Settings, seat: Seat) -> None:
+    def __init__(self, options: Settings, context: LearnerContext) -> None:
         self.options = options
-        self.seat = seat
+        self.context = context
 
     @classmethod
     def parse(cls, spec: str) -> Options:

@@ -6,8 +6,8 @@ import numpy as np
 from msgspec import Meta
 
 from streamfold.compiled import kernel
-from streamfold.draws import below
-from streamfold.learners.base import NO_DRIFTS, Learner, Seat, Settings
+from streamfold.compiled.random import below
+from streamfold.learners.base import NO_DRIFTS, Learner, LearnerContext, Settings
 from streamfold.schemas.arrays import Floats, Longs, State, grown
 from streamfold.schemas.blocks import Events
 from streamfold.schemas.reports import ModelSize
@@ -25,8 +25,8 @@ class _Baseline(Learner[Settings]):
 
     options_type = Options
 
-    def __init__(self, options: Settings, seat: Seat) -> None:
-        super().__init__(options, seat)
+    def __init__(self, options: Settings, context: LearnerContext) -> None:
+        super().__init__(options, context)
         self.per_class: Floats = np.zeros(0)
 
     @classmethod
@@ -53,7 +53,7 @@ class Random(_Baseline[RandomOptions]):
     options_type = RandomOptions
 
     def process(self, events: Events, votes: Floats) -> Longs:
-        _run_random(self._fitting(votes), self.seat.key, events, votes)
+        _run_random(self._fitting(votes), self.context.key, events, votes)
         return NO_DRIFTS
 
 

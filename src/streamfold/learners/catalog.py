@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from pkgutil import resolve_name
 from typing import Any
 
-from streamfold.draws import derive_key
-from streamfold.learners.base import Learner, Seat
+from streamfold.compiled.random import derive_key
+from streamfold.learners.base import Learner, LearnerContext
 from streamfold.schemas.features import Shape
 from streamfold.schemas.spec import Options, spec_name
 
@@ -27,7 +27,7 @@ LEARNERS = {
     "aue": "ensembles.accuracy_updated:AccuracyUpdated",
     "cvfdt": "trees.cvfdt.learner:ConceptAdaptingTree",
     "id3": "trees.id3:BatchTree",
-    "multinomial-nb": "multinomial:MultinomialBayes",
+    "multinomial-nb": "bayes.multinomial:MultinomialBayes",
     "logistic": "gradient.linear:Logistic",
     "svm": "gradient.linear:SupportVectorMachine",
     "knn": "neighbours:Neighbours",
@@ -61,7 +61,7 @@ class Model:
         features: tuple[str, ...] = (),
     ) -> Learner[Any]:
         key = derive_key(seed, getattr(self.options, "seed", 0), fold, member)
-        return self.learner_type(self.options, Seat(shape, key, member, features))
+        return self.learner_type(self.options, LearnerContext(shape, key, member, features))
 
 
 def learner_type(name: str) -> type[Learner[Any]]:

@@ -7,8 +7,8 @@ import numpy as np
 from msgspec import Meta
 
 from streamfold.compiled import inline, kernel, unsigned
-from streamfold.learners.base import NO_DRIFTS, Learner, Seat
-from streamfold.learners.scaler import Scaler, new_scaler, observe
+from streamfold.learners.base import NO_DRIFTS, Learner, LearnerContext
+from streamfold.learners.common.scaler import Scaler, new_scaler, observe
 from streamfold.schemas.arrays import Floats, Ints, Longs, State, grown
 from streamfold.schemas.blocks import MISSING, Events, Rows
 from streamfold.schemas.reports import ModelSize
@@ -51,12 +51,12 @@ class Neighbours(Learner[NeighbourOptions]):
 
     options_type = NeighbourOptions
 
-    def __init__(self, options: NeighbourOptions, seat: Seat) -> None:
-        super().__init__(options, seat)
-        self._scaler = new_scaler(seat.shape.numeric)
+    def __init__(self, options: NeighbourOptions, context: LearnerContext) -> None:
+        super().__init__(options, context)
+        self._scaler = new_scaler(context.shape.numeric)
         self._window = _Window(
-            np.zeros((seat.shape.numeric, 0)),
-            np.zeros((seat.shape.nominal, 0), np.int32),
+            np.zeros((context.shape.numeric, 0)),
+            np.zeros((context.shape.nominal, 0), np.int32),
             np.zeros(0, np.int32),
             np.zeros(0),
         )

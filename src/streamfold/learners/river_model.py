@@ -16,9 +16,9 @@ import msgspec
 import numpy as np
 from msgspec import Meta
 
-from streamfold.draws import derive_key
+from streamfold.compiled.random import derive_key
 from streamfold.errors import StreamfoldError
-from streamfold.learners.base import NO_DRIFTS, Learner, Seat
+from streamfold.learners.base import NO_DRIFTS, Learner, LearnerContext
 from streamfold.schemas.arrays import Floats, Longs, State
 from streamfold.schemas.blocks import MISSING, Events, Rows
 from streamfold.schemas.reports import ModelSize
@@ -53,9 +53,9 @@ class RiverModel(Learner[_WithArguments]):
     options_type = RiverOptions
     runs_user_code = True
 
-    def __init__(self, options: _WithArguments, seat: Seat) -> None:
-        super().__init__(options, seat)
-        self._model = _build(options, seat.key)
+    def __init__(self, options: _WithArguments, context: LearnerContext) -> None:
+        super().__init__(options, context)
+        self._model = _build(options, context.key)
         self._trained: set[int] = set()
         self._takes_weights = "w" in inspect.signature(self._model.learn_one).parameters
 
@@ -104,8 +104,8 @@ class RiverModel(Learner[_WithArguments]):
         return ModelSize(bytes=len(pickle.dumps(self._model)))
 
     def _dicts(self, rows: Rows) -> Iterator[dict[Any, Any]]:
-        shape = self.seat.shape
-        names = self.seat.features or range(shape.numeric + shape.nominal)
+        shape = self.context.shape
+        names = self.context.features or range(shape.numeric + shape.nominal)
         numeric, nominal = names[: shape.numeric], names[shape.numeric :]
         for row in range(len(rows.numbers)):
             numbers = zip(numeric, rows.numbers[row].tolist(), strict=True)
@@ -141,7 +141,7 @@ class RiverModel(Learner[_WithArguments]):
             return
         if weight > _MOST_REPEATS:
             raise StreamfoldError(f"it takes no weights, and {weight:g} is too many repeats.")
-        chance = derive_key(self.seat.key, sample) / 2**63 if weight % 1 else 0.0
+        chance = derive_key(self.context.key, sample) / 2**63 if weight % 1 else 0.0
         for _ in range(int(weight + chance)):
             self._model.learn_one(features, label)
 

@@ -12,7 +12,7 @@ from pyflink.datastream import DataStream, OutputTag
 from pyflink.java_gateway import get_gateway
 
 from streamfold.errors import StreamfoldError
-from streamfold.operators.java import side_output
+from streamfold.operators.internals.jvm import side_output
 
 PREFIX = "streamfold fault: "
 

@@ -11,16 +11,16 @@ from pyflink.datastream import KeyedProcessFunction, OutputTag, RuntimeContext, 
 from pyflink.datastream.state import MapStateDescriptor
 
 from streamfold.operators import faults, shortcut
-from streamfold.operators.journal import AnyStep, Journaled, snapshot_frames
-from streamfold.operators.kafka import as_lines
-from streamfold.operators.keys import ONLY_KEY, lane_key, lane_of
-from streamfold.operators.spool import Spool
-from streamfold.operators.steps import End, LaneStep, RouteStep, ScoreStep, Tick, ends
-from streamfold.pipeline import outbox
+from streamfold.operators.connector import as_lines
+from streamfold.operators.exchange import ExchangeFolder
+from streamfold.operators.state.journal import AnyStep, Journaled, snapshot_frames
+from streamfold.operators.state.keys import ONLY_KEY, shard_key, shard_of
+from streamfold.operators.steps import End, LearnStep, RouteStep, ScoreStep, Tick, ends
 from streamfold.schemas import codec
 from streamfold.schemas.job import is_topic
 from streamfold.schemas.launch import Launch
 from streamfold.schemas.reports import Report
+from streamfold.streams.kafka import outgoing
 
 BYTES = Types.PRIMITIVE_ARRAY(Types.BYTE())
 KEYED_BYTES = Types.ROW([Types.INT(), BYTES])
@@ -75,7 +75,7 @@ class _StepFunction(KeyedProcessFunction, Generic[AnyStep]):  # type: ignore[mis
         self.launch = launch
 
     def open(self, context: RuntimeContext) -> None:
-        self.spool = Spool(Path(self.launch.spool)) if self.launch.spool else None
+        self.exchange = ExchangeFolder(Path(self.launch.exchange)) if self.launch.exchange else None
         self._store = _KeyedStore(context)
         self._steps: dict[int, Journaled[AnyStep]] = {}
         self._sender = shortcut.Sender()
@@ -106,10 +106,10 @@ class _StepFunction(KeyedProcessFunction, Generic[AnyStep]):  # type: ignore[mis
         return ()
 
     def on_end(self, step: Journaled[AnyStep], context: Any) -> Iterable[object]:
-        """A job that finishes leaves no checkpoint, so the client saves models from the spool."""
-        if self.spool and self.launch.job.save:
-            lane = lane_of(context.get_current_key())
-            self.spool.write_state(snapshot_frames(step.step, self.launch, lane))
+        """A job that finishes leaves no checkpoint, so its state goes to the client."""
+        if self.exchange and self.launch.job.save:
+            shard = shard_of(context.get_current_key())
+            self.exchange.write_state(snapshot_frames(step.step, self.launch, shard))
         return ()
 
     def _guarded(
@@ -119,7 +119,7 @@ class _StepFunction(KeyedProcessFunction, Generic[AnyStep]):  # type: ignore[mis
         self._sender.next_input()
         try:
             if key not in self._steps:
-                self._steps[key] = Journaled(self.kind, self.launch, lane_of(key), self._store)
+                self._steps[key] = Journaled(self.kind, self.launch, shard_of(key), self._store)
                 shortcut.listen((self.kind.name, key))
                 context.timer_service().register_event_time_timer(_END_OF_TIME)
                 yield from self.on_start(self._steps[key], context)
@@ -136,9 +136,9 @@ class RouteFunction(_StepFunction[RouteStep]):
         self._asked = self._heard - _IDLE_SECONDS
         self._ticking = not ends(self.launch.job)
         self._set_tick(context)
-        # Wakes every lane, so that all recover at once, and those of a dropped model forget it.
-        lanes = step.step.router.lanes
-        return [Row(lane_key(lane, lanes), b"") for lane in range(lanes)]
+        # Wakes every shard, so that all recover at once, and those of a dropped model forget it.
+        shards = step.step.router.shards
+        return [Row(shard_key(shard, shards), b"") for shard in range(shards)]
 
     def on_data(self, step: Journaled[RouteStep], data: bytes, context: Any) -> Iterable[object]:
         self._heard = time.time()
@@ -175,19 +175,19 @@ class RouteFunction(_StepFunction[RouteStep]):
     def _route(self, step: Journaled[RouteStep], data: bytes) -> Iterator[object]:
         router, rejected = step.step.router, self.launch.job.rejected
         blocks, rejections = step.apply(data, time.time())
-        keys = [lane_key(lane, router.lanes) for lane in router.busy_lanes]
+        keys = [shard_key(shard, router.shards) for shard in router.busy_shards]
         for encoded in map(codec.encode, blocks):
-            yield from (self.addressed(LaneStep.name, key, encoded) for key in keys)
+            yield from (self.addressed(LearnStep.name, key, encoded) for key in keys)
         if rejections and is_topic(rejected):
-            yield from _tagged(REJECTED, outbox.rejection_messages(rejections))
-        elif rejections and rejected and self.spool:
-            self.spool.write_rejections(rejections)
+            yield from _tagged(REJECTED, outgoing.rejection_messages(rejections))
+        elif rejections and rejected and self.exchange:
+            self.exchange.write_rejections(rejections)
 
 
-class LaneFunction(_StepFunction[LaneStep]):
-    kind = LaneStep
+class LearnFunction(_StepFunction[LearnStep]):
+    kind = LearnStep
 
-    def on_data(self, step: Journaled[LaneStep], data: bytes, context: Any) -> Iterable[object]:
+    def on_data(self, step: Journaled[LearnStep], data: bytes, context: Any) -> Iterable[object]:
         return [self.addressed(ScoreStep.name, ONLY_KEY, data and codec.encode(step.apply(data)))]
 
 
@@ -208,15 +208,15 @@ class ScoreFunction(_StepFunction[ScoreStep]):
         scored, before = step.apply(data)
         if is_topic(job.predictions):
             for predictions in scored.predictions:
-                yield from _tagged(PREDICTIONS, outbox.prediction_messages([predictions]))
-        elif scored.predictions and self.spool:
-            self.spool.write_predictions(scored.predictions, before)
+                yield from _tagged(PREDICTIONS, outgoing.prediction_messages([predictions]))
+        elif scored.predictions and self.exchange:
+            self.exchange.write_predictions(scored.predictions, before)
         if reports := [reading.report() for reading in scored.readings]:
             self._latest = reports[-1]
-            if self.spool:
-                self.spool.write_reports(reports)
+            if self.exchange:
+                self.exchange.write_reports(reports)
             if is_topic(job.metrics):
-                yield from as_lines(outbox.report_messages(reports))
+                yield from as_lines(outgoing.report_messages(reports))
 
 
 def _tagged(tag: OutputTag, messages: pl.DataFrame) -> Iterator[tuple[OutputTag, str]]:

@@ -9,20 +9,20 @@ from pyflink.table import DataTypes, StreamTableEnvironment
 from pyflink.table.expressions import col, lit
 from pyflink.table.udf import udf
 
-from streamfold.operators import kafka
+from streamfold.operators import connector
+from streamfold.operators.exchange import ExchangeFolder
 from streamfold.operators.faults import end_job_on_faults
 from streamfold.operators.functions import (
     KEYED_BYTES,
     PREDICTIONS,
     REJECTED,
-    LaneFunction,
+    LearnFunction,
     RouteFunction,
     ScoreFunction,
 )
-from streamfold.operators.java import keyed_by_first, name_state, side_output
-from streamfold.operators.keys import KEY_GROUPS, ONLY_KEY
+from streamfold.operators.internals.jvm import keyed_by_first, name_state, side_output
 from streamfold.operators.pack import Pack, batch_rows
-from streamfold.operators.spool import Spool
+from streamfold.operators.state.keys import KEY_GROUPS, ONLY_KEY
 from streamfold.schemas.job import Job, is_topic
 from streamfold.schemas.launch import Launch
 from streamfold.streams.kafka.address import parse_topic
@@ -68,18 +68,20 @@ def build(env: StreamExecutionEnvironment, launch: Launch) -> None:
     env.configure(configuration(job))
     env.set_parallelism(1)
     tables = StreamTableEnvironment.create(env)
-    packed = _from_topics(env, tables, launch) if is_topic(job.source) else _from_spool(env, launch)
+    packed = (
+        _from_topics(env, tables, launch) if is_topic(job.source) else _from_exchange(env, launch)
+    )
     routed = _step(packed, RouteFunction(launch), KEYED_BYTES, 1)
-    voted = _step(routed, LaneFunction(launch), KEYED_BYTES, job.parallelism)
+    voted = _step(routed, LearnFunction(launch), KEYED_BYTES, job.parallelism)
     scored = _step(voted, ScoreFunction(launch), Types.STRING(), 1)
     if job.metrics and is_topic(job.metrics):
-        kafka.write_topic(tables, launch, scored, job.metrics, "metrics")
+        connector.write_topic(tables, launch, scored, job.metrics, "metrics")
     for topic, step, tag in (
         (job.rejected, routed, REJECTED),
         (job.predictions, scored, PREDICTIONS),
     ):
         if topic and is_topic(topic):
-            kafka.write_topic(tables, launch, side_output(step, tag), topic, tag.tag_id)
+            connector.write_topic(tables, launch, side_output(step, tag), topic, tag.tag_id)
     # The table planner has copied pack's bundle settings over those of the other operators.
     env.configure(configuration(job))
 
@@ -102,7 +104,7 @@ def configuration(job: Job) -> Configuration:
 
 def _step(
     rows: DataStream,
-    function: RouteFunction | LaneFunction | ScoreFunction,
+    function: RouteFunction | LearnFunction | ScoreFunction,
     output: object,
     parallelism: int,
 ) -> DataStream:
@@ -141,7 +143,7 @@ def _from_topics(
             func_type="pandas",
         )
         block = pack(col("record"), col("partition"), col("offset"), col("timestamp"))
-        blocks = kafka.read_topic(tables, launch, from_labels).select(block.alias("block"))
+        blocks = connector.read_topic(tables, launch, from_labels).select(block.alias("block"))
         blocks = blocks.filter(col("block").is_not_null).select(lit(ONLY_KEY), col("block"))
         stream = tables.to_append_stream(blocks, KEYED_BYTES)
         name_state(stream, "SourceTransformation", "labels" if from_labels else "samples")
@@ -151,8 +153,8 @@ def _from_topics(
     return reduce(DataStream.union, streams)
 
 
-def _from_spool(env: StreamExecutionEnvironment, launch: Launch) -> DataStream:
-    assert launch.spool is not None, "a file's blocks come through the spool"
-    spool = Spool(Path(launch.spool))
-    numbers = env.from_collection(range(spool.count_blocks()), Types.INT()).uid("blocks")
-    return numbers.map(lambda n: Row(ONLY_KEY, spool.read_block(n)), KEYED_BYTES).name("read")
+def _from_exchange(env: StreamExecutionEnvironment, launch: Launch) -> DataStream:
+    assert launch.exchange is not None, "a file's blocks come through the spool"
+    exchange = ExchangeFolder(Path(launch.exchange))
+    numbers = env.from_collection(range(exchange.count_blocks()), Types.INT()).uid("blocks")
+    return numbers.map(lambda n: Row(ONLY_KEY, exchange.read_block(n)), KEYED_BYTES).name("read")

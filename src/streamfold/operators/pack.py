@@ -7,14 +7,14 @@ import pandas as pd
 from pyflink.table import ScalarFunction
 
 from streamfold.operators.faults import lasting_cause
-from streamfold.operators.keys import ONLY_KEY
 from streamfold.operators.shortcut import Sender
+from streamfold.operators.state.keys import ONLY_KEY
 from streamfold.operators.steps import Arrival, Fault, RouteStep
-from streamfold.pipeline.merge import reached
 from streamfold.schemas import codec
 from streamfold.schemas.blocks import Origins
 from streamfold.schemas.features import Schema
-from streamfold.streams.records import parse_records
+from streamfold.streams.kafka.merge import reached
+from streamfold.streams.kafka.records import parse_records
 
 _MOST_ROWS = 1 << 15
 _MOST_CELLS = 1 << 22

@@ -5,17 +5,17 @@ from typing import ClassVar, NamedTuple
 import msgspec
 
 from streamfold.errors import StreamfoldError
-from streamfold.operators.keys import KEY_GROUPS
-from streamfold.pipeline.learn import Lane
-from streamfold.pipeline.merge import Merger
+from streamfold.operators.state.keys import KEY_GROUPS
+from streamfold.pipeline.learn import Shard
 from streamfold.pipeline.plan import Plan
-from streamfold.pipeline.route import Routed, Router
+from streamfold.pipeline.route.router import Routed, Router
 from streamfold.pipeline.score import Scored, Scorer
 from streamfold.schemas import codec
 from streamfold.schemas.arrays import State
 from streamfold.schemas.blocks import PackedBlock, RoutedBlock, VotedBlock
 from streamfold.schemas.job import Job, is_topic
 from streamfold.schemas.launch import Launch
+from streamfold.streams.kafka.merge import Merger
 
 
 # The inputs of route. They are stored in journals, so their tags and fields are a format.
@@ -47,11 +47,11 @@ class RouteStep:
 
     name: ClassVar[str] = "route"
 
-    def __init__(self, launch: Launch, lane: int) -> None:
+    def __init__(self, launch: Launch, shard: int) -> None:
         job = launch.job
-        # Each lane gets its own copy of every block, so only a job that may be rescaled has spares.
-        lanes = job.parallelism if ends(job) else min(2 * job.parallelism, KEY_GROUPS)
-        self.router = Router(Plan(job, launch.schema), launch.run, lanes)
+        # Every shard gets a copy of each block, so only a job that may be rescaled has spares.
+        shards = job.parallelism if ends(job) else min(2 * job.parallelism, KEY_GROUPS)
+        self.router = Router(Plan(job, launch.schema), launch.run, shards)
         self.merger = Merger(launch.backlogs, job.lateness)
         self._bounded = ends(job)
 
@@ -77,7 +77,7 @@ class RouteStep:
 
     def restore(self, state: State) -> None:
         if state["bounded"] != self._bounded:
-            # The Kafka source keeps where it stops in its own state.
+            # The Kafka source keeps where it markers in its own state.
             raise StreamfoldError(
                 "The job cannot resume with another `bounded`. Change it back, or start a new job."
             )
@@ -85,20 +85,20 @@ class RouteStep:
         self.merger.restore(state["merger"])
 
 
-class LaneStep:
+class LearnStep:
     name: ClassVar[str] = "learn"
 
-    def __init__(self, launch: Launch, lane: int) -> None:
-        self.lane = Lane(Plan(launch.job, launch.schema), lane)
+    def __init__(self, launch: Launch, shard: int) -> None:
+        self.shard = Shard(Plan(launch.job, launch.schema), shard)
 
     def apply(self, data: bytes | memoryview, now: float) -> VotedBlock:
-        return self.lane.process(codec.decode(data, RoutedBlock))
+        return self.shard.process(codec.decode(data, RoutedBlock))
 
     def state(self) -> State:
-        return self.lane.state()
+        return self.shard.state()
 
     def restore(self, state: State) -> None:
-        self.lane.restore(state)
+        self.shard.restore(state)
 
 
 class Tallied(NamedTuple):
@@ -110,7 +110,7 @@ class Tallied(NamedTuple):
 class ScoreStep:
     name: ClassVar[str] = "score"
 
-    def __init__(self, launch: Launch, lane: int) -> None:
+    def __init__(self, launch: Launch, shard: int) -> None:
         self._scorer = Scorer(Plan(launch.job, launch.schema))
         self._predicted: dict[str, int] = {}
 

@@ -1,4 +1,4 @@
-"""The learn step: one lane's units, each run over a whole block while it is in cache."""
+"""The learn step: one shard's units, each run over a whole block while it is in cache."""
 
 from itertools import groupby
 from pathlib import Path
@@ -8,18 +8,18 @@ import numpy as np
 
 from streamfold.compiled import kernel
 from streamfold.learners.base import NO_DRIFTS, Learner
+from streamfold.persistence.model_file import SavedModel, model_file
 from streamfold.pipeline.plan import Plan, Unit
-from streamfold.pipeline.saved import SavedModel, model_file
 from streamfold.schemas.arrays import Floats, Longs, State
-from streamfold.schemas.blocks import Ballot, Events, RoutedBlock, VotedBlock
+from streamfold.schemas.blocks import Events, RoutedBlock, VotedBlock, VoteSum
 from streamfold.schemas.reports import ModelSize
 
 # Adding and subtracting this rounds a vote to a multiple of 2^-40. Sums of such votes are exact,
-# so they do not depend on how an ensemble's members are spread over lanes.
+# so they do not depend on how an ensemble's members are spread over shards.
 _GRID = 4096.0
 
 
-class Lane:
+class Shard:
     def __init__(self, plan: Plan, number: int) -> None:
         self._plan = plan
         self._number = number
@@ -29,21 +29,21 @@ class Lane:
 
     def process(self, block: RoutedBlock) -> VotedBlock:
         if not self._layout:
-            self._layout = self._plan.units_by_lane(block.placement, block.lanes)
-        ballots = []
+            self._layout = self._plan.units_by_shard(block.placement, block.shards)
+        vote_sums = []
         seats = groupby(self._layout[self._number], lambda unit: (unit.model, unit.role))
         for (spec, role), units in seats:
             members = [self._learner(unit) for unit in units]
             events = events_of(block, role)
             alone = self._models[spec].units == 1
-            votes, drifts = poll(members, events, len(block.ledger.classes), alone)
-            ballots.append(Ballot(spec, role, votes, drifts, _size(members, block)))
+            votes, drifts = poll(members, events, len(block.info.classes), alone)
+            vote_sums.append(VoteSum(spec, role, votes, drifts, _size(members, block)))
         return VotedBlock(
             number=block.number,
-            lane=self._number,
+            shard=self._number,
             voters=len(self._layout),
-            ballots=ballots,
-            ledger=block.ledger if self._number == min(self._layout) else None,
+            vote_sums=vote_sums,
+            info=block.info if self._number == min(self._layout) else None,
         )
 
     def state(self) -> State:
@@ -75,10 +75,10 @@ class Lane:
 
 
 def events_of(block: RoutedBlock, role: int) -> Events:
-    ledger, weight = block.ledger, block.repeats[role].astype(np.float64)
+    info, weight = block.info, block.repeats[role].astype(np.float64)
     if block.weights is not None:
         weight *= block.weights
-    return Events(block.rows, ledger.sample, ledger.label, ledger.predict[role], weight)
+    return Events(block.rows, info.sample, info.label, info.predict[role], weight)
 
 
 def poll(
@@ -99,7 +99,7 @@ def poll(
 
 def _size(members: list[Learner[Any]], block: RoutedBlock) -> ModelSize:
     """Measured only where a report will show it."""
-    sizes = [member.size() for member in members] if block.ledger.stops else []
+    sizes = [member.size() for member in members] if block.info.markers else []
     return ModelSize(nodes=sum(s.nodes for s in sizes), bytes=sum(s.bytes for s in sizes))
 
 

@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 import msgspec
 
-from streamfold.draws import derive_key
+from streamfold.compiled.random import derive_key
 from streamfold.errors import StreamfoldError
-from streamfold.evaluation.validation import Prequential, resolve_scheme
+from streamfold.evaluation.schemes import Prequential, resolve_scheme
 from streamfold.learners.catalog import Model, resolve_model
 from streamfold.schemas.arrays import State
 from streamfold.schemas.features import Schema
 from streamfold.schemas.job import Job, is_topic
-from streamfold.streams.names import class_name
+from streamfold.streams.columns.names import class_name
 
 # The keys of a job that give its state a meaning, and so cannot change when it is resumed.
 _FIXED_KEYS = (
@@ -73,14 +73,14 @@ class Plan:
         """The role to save or show: the one that learns from every label, or else the first."""
         return self.serving_role if self.roles_of(spec) > self.serving_role else 0
 
-    def units_by_lane(self, placement: dict[str, int], lanes: int) -> dict[int, list[Unit]]:
-        """Deals each model's units out to the lanes in turn. Empty lanes are left out."""
+    def units_by_shard(self, placement: dict[str, int], shards: int) -> dict[int, list[Unit]]:
+        """Deals each model's units out to the shards in turn. Empty shards are left out."""
         held = defaultdict(list)
         for model in self.models:
             members = model.units
             for turn in range(self.roles_of(model.spec) * members):
-                lane = (placement[model.spec] + turn) % lanes
-                held[lane].append(Unit(model.spec, *divmod(turn, members)))
+                shard = (placement[model.spec] + turn) % shards
+                held[shard].append(Unit(model.spec, *divmod(turn, members)))
         return dict(sorted(held.items()))
 
     def signature(self) -> State:

@@ -1,4 +1,4 @@
-"""The score step: gathers the lanes' votes, scores them, and takes a reading at each stop."""
+"""The score step: gathers the shards' votes, scores them, and takes a reading at each marker."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -7,15 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamfold.evaluation.comparisons import prepare
-from streamfold.evaluation.entries import Rule, decide
-from streamfold.evaluation.positive import decision_rule
-from streamfold.evaluation.reading import Reading
-from streamfold.evaluation.scorecard import Scorecard
-from streamfold.evaluation.tally import Memory
+from streamfold.evaluation.comparison.pairs import prepare
+from streamfold.evaluation.metrics.entries import Rule, decide
+from streamfold.evaluation.metrics.positive import decision_rule
+from streamfold.evaluation.metrics.tally import Memory
+from streamfold.evaluation.reporting.reading import Reading
+from streamfold.evaluation.reporting.scorecard import Scorecard
 from streamfold.pipeline.plan import Plan
 from streamfold.schemas.arrays import Floats, Ints, State
-from streamfold.schemas.blocks import Ballot, Ledger, Predictions, VotedBlock
+from streamfold.schemas.blocks import BlockInfo, Predictions, VotedBlock, VoteSum
 from streamfold.schemas.codec import decode, encode
 from streamfold.schemas.ragged import take_ragged
 from streamfold.schemas.reports import ModelSize
@@ -27,7 +27,7 @@ class Scored(NamedTuple):
 
 
 class Scorer:
-    """Lanes answer in any order, and one may run ahead. Blocks are scored in the order made."""
+    """Shards answer in any order, and one may run ahead. Blocks are scored in the order made."""
 
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
@@ -64,45 +64,45 @@ class Scorer:
 
     def _score(self, answers: list[VotedBlock], scored: Scored) -> None:
         plan = self._plan
-        ledger = next(voted.ledger for voted in answers if voted.ledger is not None)
-        parts: defaultdict[tuple[str, int], list[Ballot]] = defaultdict(list)
+        info = next(voted.info for voted in answers if voted.info is not None)
+        parts: defaultdict[tuple[str, int], list[VoteSum]] = defaultdict(list)
         for voted in answers:
-            for ballot in voted.ballots:
-                parts[ballot.model, ballot.role].append(ballot)
-        rule = decision_rule(plan.job, ledger.classes)
+            for vote_sum in voted.vote_sums:
+                parts[vote_sum.model, vote_sum.role].append(vote_sum)
+        rule = decision_rule(plan.job, info.classes)
         readings = {}
         for spec, card in self._cards.items():
-            ballots = [reduce(_added, parts[spec, role]) for role in range(plan.roles_of(spec))]
-            readings[spec] = card.process(ledger, ballots, rule)
-            scored.predictions.extend(self._predictions(ledger, ballots, rule))
-        for index, stop in enumerate(ledger.stops):
-            models = {spec: at_stops[index] for spec, at_stops in readings.items()}
-            classes = ledger.classes[: stop.classes]
+            vote_sums = [reduce(_added, parts[spec, role]) for role in range(plan.roles_of(spec))]
+            readings[spec] = card.process(info, vote_sums, rule)
+            scored.predictions.extend(self._predictions(info, vote_sums, rule))
+        for index, marker in enumerate(info.markers):
+            models = {spec: at_markers[index] for spec, at_markers in readings.items()}
+            classes = info.classes[: marker.classes]
             scored.readings.append(
-                Reading(plan.job, plan.scheme, ledger.run, stop, classes, models)
+                Reading(plan.job, plan.scheme, info.run, marker, classes, models)
             )
 
     def _predictions(
-        self, ledger: Ledger, ballots: list[Ballot], rule: Rule
+        self, info: BlockInfo, vote_sums: list[VoteSum], rule: Rule
     ) -> Iterator[Predictions]:
         plan = self._plan
         if plan.answers:
-            wanted = [ballots[plan.serving_role]] if ballots[0].model == plan.served else []
+            wanted = [vote_sums[plan.serving_role]] if vote_sums[0].model == plan.served else []
         else:
-            wanted = ballots[: plan.folds] if plan.job.predictions else []
-        for ballot in wanted:
-            rows = ledger.predict[ballot.role].nonzero()[0]
+            wanted = vote_sums[: plan.folds] if plan.job.predictions else []
+        for vote_sum in wanted:
+            rows = info.predict[vote_sum.role].nonzero()[0]
             if len(rows):
-                predicted, probabilities = decided(ballot.votes, rule)
+                predicted, probabilities = decided(vote_sum.votes, rule)
                 yield Predictions(
-                    model=ballot.model,
-                    role=ballot.role,
-                    classes=ledger.classes,
-                    sample=ledger.sample[rows],
-                    label=ledger.label[rows],
+                    model=vote_sum.model,
+                    role=vote_sum.role,
+                    classes=info.classes,
+                    sample=info.sample[rows],
+                    label=info.label[rows],
                     predicted=predicted,
                     probabilities=probabilities,
-                    ids=None if ledger.ids is None else take_ragged(ledger.ids, rows),
+                    ids=None if info.ids is None else take_ragged(info.ids, rows),
                 )
 
 
@@ -113,10 +113,10 @@ def decided(votes: Floats, rule: Rule) -> tuple[Ints, Floats]:
     return predicted, probabilities
 
 
-def _added(one: Ballot, other: Ballot) -> Ballot:
+def _added(one: VoteSum, other: VoteSum) -> VoteSum:
     """Learn rounds an ensemble's votes so that this sum is exact, in whatever order."""
     size = ModelSize(
         nodes=one.size.nodes + other.size.nodes, bytes=one.size.bytes + other.size.bytes
     )
     drifts = np.concatenate([one.drifts, other.drifts])
-    return Ballot(one.model, one.role, one.votes + other.votes, drifts, size)
+    return VoteSum(one.model, one.role, one.votes + other.votes, drifts, size)

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from streamfold.evaluation.points import FORMS, METRICS, Point
+from streamfold.evaluation.reporting.points import FORMS, METRICS, Point
 
 if TYPE_CHECKING:
     import polars as pl

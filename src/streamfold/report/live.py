@@ -10,7 +10,7 @@ from rich.progress_bar import ProgressBar
 from rich.spinner import Spinner
 
 from streamfold.report import summary
-from streamfold.report.terminal import console, describe_schema, say, standings_table, text
+from streamfold.report.terminal import console, describe_schema, print_status, standings_table, text
 from streamfold.report.watcher import Watcher
 from streamfold.schemas.features import Schema
 from streamfold.schemas.messages import Rejection
@@ -66,7 +66,7 @@ class LiveView(Watcher):
         if self._console.is_terminal:
             self._live.update(self._picture(report))
         elif always or self.due:
-            say(self._line(report))
+            print_status(self._line(report))
         else:
             return
         self._shown_at = time.monotonic()
@@ -74,13 +74,13 @@ class LiveView(Watcher):
     def reject(self, rejection: Rejection) -> None:
         self._rejections += 1
         if self._rejections <= _REJECTIONS_SHOWN:
-            say(summary.rejection_line(rejection))
+            print_status(summary.rejection_line(rejection))
         elif self._rejections == _REJECTIONS_SHOWN + 1:
-            say("further rejections are counted but not shown; --rejected keeps them all")
+            print_status("further rejections are counted but not shown; --rejected keeps them all")
 
     def compiling(self) -> None:
         if not self._compiled:
-            say("compiling for this machine; later runs start at once")
+            print_status("compiling for this machine; later runs start at once")
         self._compiled = True
 
     def _picture(self, report: Report) -> RenderableType:

@@ -12,7 +12,7 @@ import polars as pl
 from streamfold.schemas.arrays import Ints, grown
 from streamfold.schemas.blocks import MISSING, PackedBlock, Predictions
 from streamfold.schemas.codec import decode, encode
-from streamfold.streams.strings import series_of
+from streamfold.streams.columns.strings import series_of
 
 _LENGTH = struct.Struct("<Q")
 _FORMULA = r"^[=@+\-\t\r]"

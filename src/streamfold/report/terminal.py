@@ -35,14 +35,14 @@ def console(stderr: bool = False) -> Console:
     return made
 
 
-def say(line: str) -> None:
+def print_status(line: str) -> None:
     """Anything but the result goes to standard error."""
     print(printable(line), file=sys.stderr, flush=True)
 
 
 def describe_schema(schema: Schema) -> None:
     for line in summary.schema_lines(schema):
-        say(line)
+        print_status(line)
 
 
 def print_json(value: msgspec.Struct) -> None:

@@ -8,11 +8,11 @@ from typing import Any
 
 from streamfold.cluster.extra import require_flink_extra
 from streamfold.errors import StreamfoldError
+from streamfold.persistence.job_defaults import job_for
 from streamfold.report.summary import rejection_line
 from streamfold.report.watcher import Watcher
-from streamfold.runs.jobs import job_for
-from streamfold.runs.local import run_locally
-from streamfold.runs.outlets import check_outputs
+from streamfold.runs.local_run import run_locally
+from streamfold.runs.outputs import check_outputs
 from streamfold.runs.result import Result
 from streamfold.schemas.job import Job, is_topic
 from streamfold.schemas.reports import Timing
@@ -55,7 +55,7 @@ def run_job(job: Job, watcher: Watcher, data: Any = None, with_curves: bool = Tr
         raise StreamfoldError("The flink engine reads a file or a topic, not data in memory.")
     else:
         require_flink_extra("a Kafka source" if is_topic(job.source) else "the flink engine")
-        from streamfold.runs.flink import follow_flink_run
+        from streamfold.runs.flink_run import follow_flink_run
 
         result = follow_flink_run(job, watcher)
     learn = result.report.seconds.learn if result.report.seconds else None

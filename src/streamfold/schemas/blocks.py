@@ -13,6 +13,15 @@ from streamfold.schemas.reports import Counts, ModelSize
 
 MISSING = -1
 
+# Savepoints hold blocks, so a field keeps the name that it was first stored under.
+_STORED_NAMES = {
+    "info": "ledger",
+    "markers": "stops",
+    "shard": "lane",
+    "shards": "lanes",
+    "vote_sums": "ballots",
+}
+
 
 class Coded(msgspec.Struct):
     """A column of strings with a dictionary of its own: distinct names, in any order."""
@@ -83,12 +92,12 @@ class Events(NamedTuple):
     weight: Floats  # [n]; 0 means no training
 
 
-class Stop(msgspec.Struct, kw_only=True):
+class ReportMarker(msgspec.Struct, kw_only=True):
     """A report falls due once `row` rows of the block are done."""
 
     row: int
     samples: int
-    classes: int  # how many of the ledger's classes had appeared by then
+    classes: int  # how many of the info's classes had appeared by then
     # These two run to the end of the block in which the report fell due.
     rejected: int
     counts: Counts
@@ -97,7 +106,7 @@ class Stop(msgspec.Struct, kw_only=True):
     final: bool = False
 
 
-class Ledger(msgspec.Struct, kw_only=True):
+class BlockInfo(msgspec.Struct, kw_only=True, rename=_STORED_NAMES):
     """What score needs to know about a block, besides the votes.
 
     `predict` and `score` have a row per role: one for each fold, then the serving role if the
@@ -116,8 +125,8 @@ class Ledger(msgspec.Struct, kw_only=True):
     # What the baselines predicted for this sample, when the models did.
     majority: Ints  # [n]
     previous: Ints  # [n]
-    stops: list[Stop]
-    trained: Longs  # [stops, roles], samples learnt so far
+    markers: list[ReportMarker]
+    trained: Longs  # [markers, roles], samples learnt so far
     trained_before: Longs  # [roles], at the start of the block
     # A held-out set is scored afresh: scores start again from nothing with this block.
     restart: bool = False
@@ -125,21 +134,21 @@ class Ledger(msgspec.Struct, kw_only=True):
     ids: Strings | None
 
 
-class RoutedBlock(msgspec.Struct, kw_only=True):
-    """Events for every fold, from route to each lane that holds a unit."""
+class RoutedBlock(msgspec.Struct, kw_only=True, rename=_STORED_NAMES):
+    """Events for every fold, from route to each shard that holds a unit."""
 
     number: int  # counts blocks from 0
-    lanes: int
-    # Model to the lane of its first unit. Kept by route, so that it survives a change of models.
+    shards: int
+    # Model to the shard of its first unit. Kept by route, so that it survives a change of models.
     placement: dict[str, int]
     rows: Rows
     weights: Floats | None  # [n]
     repeats: Bytes  # [roles, n]; the training weight is this times `weights`
-    ledger: Ledger
+    info: BlockInfo
 
 
-class Ballot(msgspec.Struct):
-    """The summed votes of the members that one lane holds of one model in one role."""
+class VoteSum(msgspec.Struct):
+    """The summed votes of the members that one shard holds of one model in one role."""
 
     model: str
     role: int
@@ -148,14 +157,14 @@ class Ballot(msgspec.Struct):
     size: ModelSize
 
 
-class VotedBlock(msgspec.Struct, kw_only=True):
-    """One lane's answer to a block, from learn to score. Exactly one lane passes the ledger on."""
+class VotedBlock(msgspec.Struct, kw_only=True, rename=_STORED_NAMES):
+    """One shard's answer to a block, from learn to score. Exactly one shard passes the info on."""
 
     number: int
-    lane: int
-    voters: int  # how many lanes answer this block
-    ballots: list[Ballot]
-    ledger: Ledger | None
+    shard: int
+    voters: int  # how many shards answer this block
+    vote_sums: list[VoteSum]
+    info: BlockInfo | None
 
 
 class Predictions(msgspec.Struct, kw_only=True):

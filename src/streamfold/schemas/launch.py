@@ -31,4 +31,4 @@ class Launch(msgspec.Struct, frozen=True, kw_only=True):
     backlogs: tuple[Backlog, ...] = ()
     # A folder that the client shares with the workers: a file's blocks go in through it, and
     # results that have no topic come back. None if nobody waits for the job.
-    spool: str | None = None
+    exchange: str | None = None

@@ -16,15 +16,15 @@ from streamfold.schemas.blocks import PackedBlock
 from streamfold.schemas.features import Schema
 from streamfold.schemas.job import Job
 from streamfold.schemas.spec import suggestion
-from streamfold.streams.arff import arff_reader
-from streamfold.streams.csv_layout import csv_reader
-from streamfold.streams.frames import FrameReader, as_frame
-from streamfold.streams.inference import infer
-from streamfold.streams.json_table import JsonTable
-from streamfold.streams.packing import pack, rejection
-from streamfold.streams.readers import JsonLinesReader, Reader
-from streamfold.streams.table import Table, shown
-from streamfold.streams.text import Text
+from streamfold.streams.columns.inference import infer
+from streamfold.streams.columns.packing import pack, rejection
+from streamfold.streams.columns.table import Table, shown
+from streamfold.streams.formats.arff import arff_reader
+from streamfold.streams.formats.csv.csv_layout import csv_reader
+from streamfold.streams.formats.frames import FrameReader, as_frame
+from streamfold.streams.formats.json.json_table import JsonTable
+from streamfold.streams.formats.readers import JsonLinesReader, Reader
+from streamfold.streams.formats.text_buffer import Text
 
 GENERATED = "generate:"
 

@@ -1,6 +1,6 @@
 """The accuracy updated ensemble.
 
-It has one more seat than `members`, for the candidate that grows on the present chunk. When the
+It has one more member than `members`, for the candidate that grows on the present chunk. When the
 chunk ends, the candidate joins the vote, and the member that did worst makes way for the next.
 """
 
@@ -10,8 +10,8 @@ import numpy as np
 from msgspec import Meta
 
 from streamfold.compiled import inline, kernel
-from streamfold.learners.adwin import ADWIN, error_rose
-from streamfold.learners.base import Seat
+from streamfold.learners.base import LearnerContext
+from streamfold.learners.common.adwin import ADWIN, error_rose
 from streamfold.learners.ensembles.lockstep import NOBODY, Lockstep, Place, Verdict
 from streamfold.learners.ensembles.members import Base, EnsembleOptions
 from streamfold.learners.trees.pool import Record, Records, new_record
@@ -46,8 +46,8 @@ def _judge(
         predicted, most = NOBODY, 0.0
         for label in range(votes.shape[1]):
             total = 0.0
-            for seat in range(len(ballots)):
-                total += panel.says[seat] * ballots[seat, asked, label]
+            for member in range(len(ballots)):
+                total += panel.says[member] * ballots[member, asked, label]
             predicted, most = label if total > most else predicted, max(most, total)
             if predict:
                 votes[voted, label] = total
@@ -63,12 +63,12 @@ def _judge(
 
 @inline
 def _count_losses(panel: _Panel, ballots: Floats, row: int, label: int, weight: float) -> None:
-    for seat in range(len(ballots)):
+    for member in range(len(ballots)):
         total = 0.0
-        for vote in ballots[seat, row]:
+        for vote in ballots[member, row]:
             total += vote
-        miss = 1.0 - ballots[seat, row, label] / max(total, _EPSILON)
-        panel.losses[seat] += weight * miss * miss
+        miss = 1.0 - ballots[member, row, label] / max(total, _EPSILON)
+        panel.losses[member] += weight * miss * miss
     panel.classes[label] += weight
     panel.chunk.weight += weight
     panel.chunk.samples += 1
@@ -85,18 +85,18 @@ def _close_chunk(panel: _Panel) -> int:
     chunk.number += 1
     # Seats are taken in turn at first; the empty ones have no say, so one of them is the poorest.
     poorest = 1 if chunk.candidate == 0 else 0
-    for seat in range(len(says)):
-        loss = 0.0 if seat == chunk.candidate else panel.losses[seat] / chunk.weight
-        says[seat] = (seat < chunk.number) / (guessing + loss + _EPSILON)
-        panel.losses[seat] = 0.0
-    for seat in range(len(says)):
-        if seat != chunk.candidate and says[seat] < says[poorest]:
-            poorest = seat
+    for member in range(len(says)):
+        loss = 0.0 if member == chunk.candidate else panel.losses[member] / chunk.weight
+        says[member] = (member < chunk.number) / (guessing + loss + _EPSILON)
+        panel.losses[member] = 0.0
+    for member in range(len(says)):
+        if member != chunk.candidate and says[member] < says[poorest]:
+            poorest = member
     says[poorest], total = 0.0, 0.0
     for say in says:
         total += say
-    for seat in range(len(says)):
-        says[seat] /= total
+    for member in range(len(says)):
+        says[member] /= total
     chunk.candidate, chunk.samples, chunk.weight = poorest, 0, 0.0
     return poorest
 
@@ -119,9 +119,9 @@ class AccuracyUpdated(Lockstep[AccuracyOptions]):
 
     options_type = AccuracyOptions
 
-    def __init__(self, options: AccuracyOptions, seat: Seat) -> None:
+    def __init__(self, options: AccuracyOptions, context: LearnerContext) -> None:
         seats = options.members + 1
-        super().__init__(options, seat, seats)
+        super().__init__(options, context, seats)
         self._panel = _Panel(
             chunk=new_record(_CHUNK),
             # During the first chunk there is only the candidate to ask.

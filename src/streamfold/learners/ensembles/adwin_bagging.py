@@ -3,14 +3,14 @@
 import numpy as np
 
 from streamfold.compiled import kernel
-from streamfold.draws import derive_key
-from streamfold.learners.adwin import ADWIN, empty_window, error_rate, error_rose
-from streamfold.learners.base import Seat
+from streamfold.compiled.random import derive_key
+from streamfold.learners.base import LearnerContext
+from streamfold.learners.common.adwin import ADWIN, empty_window, error_rate, error_rose
 from streamfold.learners.ensembles.lockstep import NOBODY, Lockstep, Place, Verdict
 from streamfold.learners.ensembles.members import Rate, SeededOptions, winner
 from streamfold.learners.ensembles.weights import resampled
-from streamfold.learners.trees.options import Drift
 from streamfold.learners.trees.pool import Records
+from streamfold.learners.trees.tree_options import Drift
 from streamfold.schemas.arrays import Floats, State
 from streamfold.schemas.blocks import Events
 
@@ -62,9 +62,9 @@ class AdwinBagging(Lockstep[AdwinBaggingOptions]):
 
     options_type = AdwinBaggingOptions
 
-    def __init__(self, options: AdwinBaggingOptions, seat: Seat) -> None:
-        super().__init__(options, seat, options.members)
-        self._keys = [derive_key(seat.key, member) for member in range(options.members)]
+    def __init__(self, options: AdwinBaggingOptions, context: LearnerContext) -> None:
+        super().__init__(options, context, options.members)
+        self._keys = [derive_key(context.key, member) for member in range(options.members)]
         self._windows = np.zeros(options.members, ADWIN)
 
     def weights_for(self, member: int, events: Events) -> Floats:

@@ -1,6 +1,6 @@
 """Online bagging."""
 
-from streamfold.learners.base import Seat
+from streamfold.learners.base import LearnerContext
 from streamfold.learners.ensembles.members import Ensemble, SeededOptions, blamed_on
 from streamfold.learners.ensembles.weights import resampled
 from streamfold.schemas.arrays import Floats, Longs, State
@@ -18,8 +18,8 @@ class Bagging(Ensemble[SeededOptions]):
 
     options_type = SeededOptions
 
-    def __init__(self, options: SeededOptions, seat: Seat) -> None:
-        super().__init__(options, seat)
+    def __init__(self, options: SeededOptions, context: LearnerContext) -> None:
+        super().__init__(options, context)
         self.model = self.new_member()
 
     @classmethod
@@ -27,9 +27,9 @@ class Bagging(Ensemble[SeededOptions]):
         return options.members
 
     def process(self, events: Events, votes: Floats) -> Longs:
-        weight = resampled(1.0, self.seat.key, events)
+        weight = resampled(1.0, self.context.key, events)
         drifts = self.model.process(events._replace(weight=weight), votes)
-        return blamed_on(self.seat.member, drifts) if len(drifts) else drifts
+        return blamed_on(self.context.member, drifts) if len(drifts) else drifts
 
     def state(self) -> State:
         return {"model": self.model.state()}

@@ -7,9 +7,9 @@ turn, with no need to go through all the members for every sample.
 import numpy as np
 
 from streamfold.compiled import kernel, unsigned
-from streamfold.draws import derive_key
-from streamfold.elementary import log
-from streamfold.learners.base import NO_DRIFTS, Seat
+from streamfold.compiled.math import log
+from streamfold.compiled.random import derive_key
+from streamfold.learners.base import NO_DRIFTS, LearnerContext
 from streamfold.learners.ensembles.members import (
     Ensemble,
     SeededOptions,
@@ -71,10 +71,10 @@ class Boosting(Ensemble[SeededOptions]):
 
     options_type = SeededOptions
 
-    def __init__(self, options: SeededOptions, seat: Seat) -> None:
-        super().__init__(options, seat)
+    def __init__(self, options: SeededOptions, context: LearnerContext) -> None:
+        super().__init__(options, context)
         self._members = [self.new_member(member) for member in range(options.members)]
-        self._keys = [derive_key(seat.key, member) for member in range(options.members)]
+        self._keys = [derive_key(context.key, member) for member in range(options.members)]
         # The weight, as boosted, of the samples that each member got wrong and right.
         self._tallies = np.zeros((options.members, 2))
 

@@ -10,8 +10,8 @@ import numpy as np
 from msgspec import Meta
 
 from streamfold.compiled import inline, kernel
-from streamfold.learners.adwin import ADWIN, empty_window, error_rose
-from streamfold.learners.base import Names, Seat
+from streamfold.learners.base import LearnerContext, Names
+from streamfold.learners.common.adwin import ADWIN, empty_window, error_rose
 from streamfold.learners.ensembles.members import Members, Rate, Seed
 from streamfold.learners.ensembles.weights import bootstrap_count
 from streamfold.learners.trees.calls import Arrays, unpack_events, unpack_tree
@@ -20,8 +20,8 @@ from streamfold.learners.trees.growth import clear, is_due, move, try_split
 from streamfold.learners.trees.layout import DRIFTED, ROOT, Tree, pause_for
 from streamfold.learners.trees.leaves import Lesson, ballot_at, lesson_at, visit
 from streamfold.learners.trees.nodes import find_leaf
-from streamfold.learners.trees.options import Delta, Drift, Grace, Splits, TreeOptions
 from streamfold.learners.trees.pool import Record, Records, new_record
+from streamfold.learners.trees.tree_options import Delta, Drift, Grace, Splits, TreeOptions
 from streamfold.schemas.arrays import Floats, State
 from streamfold.schemas.reports import ModelSize
 
@@ -143,9 +143,9 @@ class AdaptiveRandomForest(TreeLearner[ForestOptions]):
     roots = 2
     patches: ClassVar[bool] = False
 
-    def __init__(self, options: ForestOptions, seat: Seat) -> None:
-        super().__init__(options, seat)
-        features = seat.shape.numeric + seat.shape.nominal
+    def __init__(self, options: ForestOptions, context: LearnerContext) -> None:
+        super().__init__(options, context)
+        features = context.shape.numeric + context.shape.nominal
         self.tree.setup["subspace"] = max(round(options.features * features), 1)
         self._member = _Member(
             life=new_record(_LIFE),

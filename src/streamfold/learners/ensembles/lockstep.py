@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamfold.learners.base import NO_DRIFTS, Seat
+from streamfold.learners.base import NO_DRIFTS, LearnerContext
 from streamfold.learners.ensembles.members import (
     Chosen,
     Ensemble,
@@ -46,8 +46,8 @@ class Verdict(NamedTuple):
 
 
 class Lockstep(Ensemble[Chosen]):
-    def __init__(self, options: Chosen, seat: Seat, members: int) -> None:
-        super().__init__(options, seat)
+    def __init__(self, options: Chosen, context: LearnerContext, members: int) -> None:
+        super().__init__(options, context)
         self._generations = [0] * members
         self._members = [self.new_member(member, 0) for member in range(members)]
         self._stretch = _SHORTEST

@@ -7,9 +7,9 @@ import numpy as np
 from msgspec import Meta
 
 from streamfold.compiled import inline
-from streamfold.draws import derive_key
+from streamfold.compiled.random import derive_key
 from streamfold.errors import StreamfoldError
-from streamfold.learners.base import NO_DRIFTS, Learner, Seat
+from streamfold.learners.base import NO_DRIFTS, Learner, LearnerContext
 from streamfold.learners.catalog import LEARNERS, learner_type, resolve_model
 from streamfold.schemas.arrays import Floats, Longs, State
 from streamfold.schemas.blocks import MISSING, Events, Rows, Words
@@ -64,9 +64,9 @@ class Ensemble(Learner[Chosen]):
 
     def new_member(self, *identity: int) -> Learner[Any]:
         """A learner of the base model, with random draws of its own."""
-        model, key = _base_model(self.options.base), derive_key(self.seat.key, *identity)
-        units = [model.learner(self.seat.shape, key, member=unit) for unit in range(model.units)]
-        return units[0] if len(units) == 1 else _Committee(units, self.seat)
+        model, key = _base_model(self.options.base), derive_key(self.context.key, *identity)
+        units = [model.learner(self.context.shape, key, member=unit) for unit in range(model.units)]
+        return units[0] if len(units) == 1 else _Committee(units, self.context)
 
 
 def total_size(learners: list[Learner[Any]]) -> ModelSize:
@@ -102,8 +102,8 @@ def slice_events(events: Events, start: int, stop: int) -> Events:
 class _Committee(Learner[Options]):
     """All the units of a base model that is itself an ensemble, as one learner."""
 
-    def __init__(self, parts: list[Learner[Any]], seat: Seat) -> None:
-        super().__init__(Options(), seat)
+    def __init__(self, parts: list[Learner[Any]], context: LearnerContext) -> None:
+        super().__init__(Options(), context)
         self.parts = parts
 
     def process(self, events: Events, votes: Floats) -> Longs:

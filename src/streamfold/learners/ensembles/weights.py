@@ -3,7 +3,7 @@
 import numpy as np
 
 from streamfold.compiled import inline, kernel
-from streamfold.draws import poisson
+from streamfold.compiled.random import poisson
 from streamfold.schemas.arrays import Floats, Longs
 from streamfold.schemas.blocks import Events
 

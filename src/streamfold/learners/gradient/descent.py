@@ -8,10 +8,10 @@ import numpy as np
 from msgspec import Meta
 
 from streamfold.compiled import inline, unsigned
-from streamfold.learners.base import NO_DRIFTS, Learner, Seat, Settings
-from streamfold.learners.scaler import Scaler, new_scaler, observe
-from streamfold.learners.vectors import dot, padded
-from streamfold.learners.vocabulary import Tokens, Vocabulary, token_range
+from streamfold.learners.base import NO_DRIFTS, Learner, LearnerContext, Settings
+from streamfold.learners.common.scaler import Scaler, new_scaler, observe
+from streamfold.learners.common.vectors import dot, padded
+from streamfold.learners.common.vocabulary import Tokens, Vocabulary, token_range
 from streamfold.schemas.arrays import Floats, Longs, State, grown
 from streamfold.schemas.blocks import Events
 from streamfold.schemas.reports import ModelSize
@@ -31,11 +31,11 @@ class Intake(NamedTuple):
 class GradientLearner(Learner[Settings]):
     """Numbers are standardised, and categories and words are sparse features."""
 
-    def __init__(self, options: Settings, seat: Seat) -> None:
-        super().__init__(options, seat)
+    def __init__(self, options: Settings, context: LearnerContext) -> None:
+        super().__init__(options, context)
         self.vocabulary = Vocabulary()
-        scaled = np.zeros(padded(seat.shape.numeric))
-        self.intake = Intake(new_scaler(seat.shape.numeric), np.zeros(0), scaled)
+        scaled = np.zeros(padded(context.shape.numeric))
+        self.intake = Intake(new_scaler(context.shape.numeric), np.zeros(0), scaled)
         # By name. Those under "tokens" have a row per slot of the vocabulary.
         self.weights: dict[str, Floats] = {}
         self._fitted_to: tuple[int, int] | None = None

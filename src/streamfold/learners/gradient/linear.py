@@ -7,7 +7,12 @@ import numpy as np
 from msgspec import Meta
 
 from streamfold.compiled import inline, kernel, signed
-from streamfold.learners.base import Seat
+from streamfold.compiled.views import on_stack, view
+from streamfold.learners.base import LearnerContext
+from streamfold.learners.common.scaler import standardise
+from streamfold.learners.common.softmax import softmax
+from streamfold.learners.common.vectors import add_scaled, dot
+from streamfold.learners.common.vocabulary import Tokens, token_range
 from streamfold.learners.gradient.descent import (
     BoundKernel,
     GradientLearner,
@@ -18,14 +23,9 @@ from streamfold.learners.gradient.descent import (
     squared_length,
     take_in,
 )
-from streamfold.learners.scaler import standardise
-from streamfold.learners.softmax import softmax
-from streamfold.learners.vectors import add_scaled, dot
-from streamfold.learners.vocabulary import Tokens, token_range
 from streamfold.schemas.arrays import Floats, grown
 from streamfold.schemas.blocks import Events
 from streamfold.schemas.spec import Options
-from streamfold.views import on_stack, view
 
 _SMALLEST_FACTOR = 1e-9
 
@@ -64,8 +64,8 @@ class _Linear(GradientLearner[LinearOptions]):
     options_type = LinearOptions
     hinge: ClassVar[bool]
 
-    def __init__(self, options: LinearOptions, seat: Seat) -> None:
-        super().__init__(options, seat)
+    def __init__(self, options: LinearOptions, context: LearnerContext) -> None:
+        super().__init__(options, context)
         dense = np.zeros((0, len(self.intake.scaled)))
         self.weights = _Weights(dense, np.zeros(0), np.zeros((0, 0)), np.ones(1))._asdict()
 

@@ -8,8 +8,12 @@ import numpy as np
 from msgspec import Meta
 
 from streamfold.compiled import inline, kernel
-from streamfold.draws import uniform
-from streamfold.learners.base import Seat
+from streamfold.compiled.random import uniform
+from streamfold.learners.base import LearnerContext
+from streamfold.learners.common.scaler import standardise
+from streamfold.learners.common.softmax import softmax
+from streamfold.learners.common.vectors import add_scaled, dot, padded
+from streamfold.learners.common.vocabulary import Tokens
 from streamfold.learners.gradient.descent import (
     BoundKernel,
     GradientLearner,
@@ -20,10 +24,6 @@ from streamfold.learners.gradient.descent import (
     squared_length,
     take_in,
 )
-from streamfold.learners.scaler import standardise
-from streamfold.learners.softmax import softmax
-from streamfold.learners.vectors import add_scaled, dot, padded
-from streamfold.learners.vocabulary import Tokens
 from streamfold.schemas.arrays import Floats, grown
 from streamfold.schemas.blocks import Events
 from streamfold.schemas.spec import Options
@@ -60,10 +60,10 @@ class Perceptron(GradientLearner[PerceptronOptions]):
 
     options_type = PerceptronOptions
 
-    def __init__(self, options: PerceptronOptions, seat: Seat) -> None:
-        super().__init__(options, seat)
+    def __init__(self, options: PerceptronOptions, context: LearnerContext) -> None:
+        super().__init__(options, context)
         self._width = padded(options.hidden)
-        dense = np.zeros((seat.shape.numeric, self._width))
+        dense = np.zeros((context.shape.numeric, self._width))
         self._randomise(dense, 0, _DENSE_DRAWS)
         empty = np.zeros((0, self._width))
         self.weights = _Weights(dense, np.zeros(self._width), empty, empty, np.zeros(0))._asdict()
@@ -79,8 +79,8 @@ class Perceptron(GradientLearner[PerceptronOptions]):
 
     def _randomise(self, table: Floats, first_row: int, purpose: int) -> None:
         """He's initialisation (2015): a variance of 2 over the number of inputs."""
-        reach = math.sqrt(6.0 / max(self.seat.shape.numeric + self.seat.shape.nominal, 1))
-        _draw(table, first_row, self.options.hidden, reach, self.seat.key, purpose)
+        reach = math.sqrt(6.0 / max(self.context.shape.numeric + self.context.shape.nominal, 1))
+        _draw(table, first_row, self.options.hidden, reach, self.context.key, purpose)
 
 
 @kernel

@@ -3,7 +3,7 @@
 import math
 
 from streamfold.compiled import inline, kernel, routine, signed
-from streamfold.learners.adwin import error_rate, error_rose
+from streamfold.learners.common.adwin import error_rate, error_rose
 from streamfold.learners.trees.calls import Arrays, unpack_events, unpack_tree
 from streamfold.learners.trees.core import TreeLearner
 from streamfold.learners.trees.growth import (
@@ -17,8 +17,8 @@ from streamfold.learners.trees.growth import (
 from streamfold.learners.trees.layout import DRIFTED, ROOT, Tree, live_bytes, pause_for
 from streamfold.learners.trees.leaves import Ballot, Lesson, ballot_at, lesson_at, visit
 from streamfold.learners.trees.nodes import child_for, descend, find_leaf
-from streamfold.learners.trees.options import Drift, TreeOptions
 from streamfold.learners.trees.pool import Record
+from streamfold.learners.trees.tree_options import Drift, TreeOptions
 from streamfold.schemas.arrays import Floats
 
 # A subtree and its alternate are compared once both windows are this long, at the 5% level.

@@ -6,6 +6,7 @@ from msgspec import Meta
 
 from streamfold.compiled import inline, kernel, routine
 from streamfold.learners.trees.calls import Arrays, unpack_events, unpack_tree
+from streamfold.learners.trees.category_counts import tables_of
 from streamfold.learners.trees.core import TreeLearner
 from streamfold.learners.trees.gaussians import columns_of
 from streamfold.learners.trees.growth import is_due, prune_below, split
@@ -21,9 +22,8 @@ from streamfold.learners.trees.leaves import (
 )
 from streamfold.learners.trees.merits import LEAST_MERIT, rank_features
 from streamfold.learners.trees.nodes import LEAF, THRESHOLD, child_for, descend
-from streamfold.learners.trees.options import TreeOptions
 from streamfold.learners.trees.pool import Record
-from streamfold.learners.trees.tables import tables_of
+from streamfold.learners.trees.tree_options import TreeOptions
 from streamfold.schemas.arrays import Floats
 
 

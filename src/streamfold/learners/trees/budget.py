@@ -3,7 +3,8 @@
 import numpy as np
 
 from streamfold.compiled import inline, kernel
-from streamfold.lanes import LANES
+from streamfold.compiled.simd import LANES
+from streamfold.learners.trees.category_counts import TABLE_BYTES, rebuild_table, tables_of
 from streamfold.learners.trees.gaussians import (
     COLUMNS_BYTES,
     GAUSSIANS_BYTES,
@@ -32,7 +33,6 @@ from streamfold.learners.trees.layout import (
 from streamfold.learners.trees.merits import rank_features
 from streamfold.learners.trees.nodes import LEAF, UNUSED
 from streamfold.learners.trees.pool import Record
-from streamfold.learners.trees.tables import TABLE_BYTES, rebuild_table, tables_of
 from streamfold.schemas.arrays import Longs
 
 # A review leaves this share of the budget in use, so that the next is not due at once.

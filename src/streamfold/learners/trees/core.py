@@ -6,12 +6,13 @@ from typing import ClassVar, get_args
 
 import numpy as np
 
+from streamfold.compiled.simd import LANES
 from streamfold.errors import StreamfoldError
-from streamfold.lanes import LANES
-from streamfold.learners.adwin import ADWIN
-from streamfold.learners.base import NO_DRIFTS, Learner, Names, Seat, Settings
+from streamfold.learners.base import NO_DRIFTS, Learner, LearnerContext, Names, Settings
+from streamfold.learners.common.adwin import ADWIN
 from streamfold.learners.trees.budget import drop_poor_features, review, used_bytes
 from streamfold.learners.trees.calls import Arrays, pack_events, pack_tree
+from streamfold.learners.trees.category_counts import TABLE_BYTES, table_bytes
 from streamfold.learners.trees.criteria import criterion_code
 from streamfold.learners.trees.gaussians import COLUMNS_BYTES, GAUSSIANS_BYTES, SEEN_BYTES
 from streamfold.learners.trees.layout import (
@@ -34,10 +35,9 @@ from streamfold.learners.trees.layout import (
     class_width,
 )
 from streamfold.learners.trees.nodes import LEAF, NODE
-from streamfold.learners.trees.options import LeafName, TreeOptions
 from streamfold.learners.trees.pool import POOL, Record, new_record
 from streamfold.learners.trees.rules import tree_rules
-from streamfold.learners.trees.tables import TABLE_BYTES, table_bytes
+from streamfold.learners.trees.tree_options import LeafName, TreeOptions
 from streamfold.schemas.arrays import Floats, Longs, State, grown
 from streamfold.schemas.blocks import Events
 from streamfold.schemas.features import Shape
@@ -52,8 +52,8 @@ class TreeLearner(Learner[Settings]):
     # Nodes from ROOT on that start as empty leaves.
     roots: ClassVar[int] = 1
 
-    def __init__(self, options: Settings, seat: Seat) -> None:
-        super().__init__(options, seat)
+    def __init__(self, options: Settings, context: LearnerContext) -> None:
+        super().__init__(options, context)
         self.growth = self.tree_options()
         self.tree = tree = Tree(
             nodes=np.zeros(32, NODE),
@@ -63,10 +63,10 @@ class TreeLearner(Learner[Settings]):
             node_pool=new_record(POOL),
             heap_pool=new_record(POOL),
             book=new_record(BOOK),
-            setup=_setup(self.growth, seat.shape).base.copy()[0],
+            setup=_setup(self.growth, context.shape).base.copy()[0],
             room=new_record(ROOM),
         )
-        tree.setup["key"] = seat.key
+        tree.setup["key"] = context.key
         tree.nodes["kind"][ROOT : ROOT + self.roots] = LEAF
         tree.node_pool["used"] = tree.node_pool["live"] = tree.book["nodes"] = self.roots
         tree.book["review_at"], tree.book["ceiling"] = _NEVER, tree.setup["budget"]
@@ -88,7 +88,7 @@ class TreeLearner(Learner[Settings]):
         row, voted, reason = self.run(block, votes, 0, 0)
         while reason != DONE:
             if reason == DRIFTED:
-                drifts.append((row - 1, self.seat.member))
+                drifts.append((row - 1, self.context.member))
             elif reason == NEEDS_REVIEW:
                 self._review()
             else:
@@ -105,7 +105,7 @@ class TreeLearner(Learner[Settings]):
 
     def _make_room(self) -> None:
         """See to it that the next sample cannot run out of memory, whatever it sets off."""
-        tree, (numeric, nominal, _) = self.tree, self.seat.shape
+        tree, (numeric, nominal, _) = self.tree, self.context.shape
         room, quota = tree.room, int(tree.setup["quota"])
         classes = class_width(int(max(room["label"] + 1, tree.book["classes"])))
         slots = 2 * int(tree.book["slots"]) + 8 * nominal

@@ -8,8 +8,8 @@ import math
 from typing import Literal, TypeAlias, get_args
 
 from streamfold.compiled import inline, routine
-from streamfold.elementary import LOG_2, log
-from streamfold.lanes import Lanes, maximum
+from streamfold.compiled.math import LOG_2, log
+from streamfold.compiled.simd import Lanes, maximum
 from streamfold.schemas.arrays import Floats
 
 CriterionName: TypeAlias = Literal["info-gain", "gain-ratio", "gini"]

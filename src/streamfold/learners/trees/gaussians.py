@@ -10,8 +10,8 @@ import math
 import numpy as np
 
 from streamfold.compiled import inline, routine
-from streamfold.elementary import LOG_2
-from streamfold.lanes import (
+from streamfold.compiled.math import LOG_2
+from streamfold.compiled.simd import (
     LANES,
     gather,
     lane_numbers,
@@ -26,10 +26,10 @@ from streamfold.lanes import (
     where,
     wide,
 )
+from streamfold.compiled.views import view
 from streamfold.learners.trees.layout import LINE, VALUES, Tree, chunk_count, resize_observer
 from streamfold.learners.trees.pool import Record, Records
 from streamfold.schemas.arrays import Floats, Ints
-from streamfold.views import view
 
 # Four features of one class. Prediction reads only the first cache line.
 GAUSSIANS = np.dtype([(name, "f8", LANES) for name in ("mean", "precision", "low", "high")])

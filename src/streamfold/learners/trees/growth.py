@@ -1,8 +1,17 @@
 """Changes to a tree's shape: splitting a leaf, and taking statistics and subtrees away."""
 
 from streamfold.compiled import inline, routine, signed
-from streamfold.lanes import LANES, lane, narrow
-from streamfold.learners.adwin import ADWIN
+from streamfold.compiled.simd import LANES, lane, narrow
+from streamfold.compiled.views import view
+from streamfold.learners.common.adwin import ADWIN
+from streamfold.learners.trees.category_counts import (
+    TABLE_BYTES,
+    counts_of,
+    keys_of,
+    rebuild_table,
+    slot_of,
+    tables_of,
+)
 from streamfold.learners.trees.gaussians import (
     COLUMNS_BYTES,
     GAUSSIANS_BYTES,
@@ -32,15 +41,6 @@ from streamfold.learners.trees.merits import (
 )
 from streamfold.learners.trees.nodes import EQUALS, LEAF, MULTIWAY, THRESHOLD, UNUSED
 from streamfold.learners.trees.pool import Record, give_back, take
-from streamfold.learners.trees.tables import (
-    TABLE_BYTES,
-    counts_of,
-    keys_of,
-    rebuild_table,
-    slot_of,
-    tables_of,
-)
-from streamfold.views import view
 
 _ADWIN_BYTES = ADWIN.itemsize
 # This row is never used, so it stays all zeros.

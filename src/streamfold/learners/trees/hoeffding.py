@@ -6,17 +6,17 @@ import numpy as np
 from msgspec import Meta
 
 from streamfold.compiled import kernel, signed, unsigned
-from streamfold.learners.base import Names, Seat
+from streamfold.compiled.views import on_stack
+from streamfold.learners.base import LearnerContext, Names
 from streamfold.learners.trees.calls import Arrays, unpack_events, unpack_tree
 from streamfold.learners.trees.core import TreeLearner
 from streamfold.learners.trees.growth import is_due, try_split
 from streamfold.learners.trees.layout import ROOT, pause_for
 from streamfold.learners.trees.leaves import ballot_at, lesson_at, visit
 from streamfold.learners.trees.nodes import find_leaf, find_leaves
-from streamfold.learners.trees.options import Smoothing, TreeOptions
+from streamfold.learners.trees.tree_options import Smoothing, TreeOptions
 from streamfold.schemas.arrays import Floats
 from streamfold.schemas.spec import Options
-from streamfold.views import on_stack
 
 _BATCH = 64
 
@@ -84,8 +84,8 @@ class NaiveBayes(TreeLearner[BayesOptions]):
 
     options_type = BayesOptions
 
-    def __init__(self, options: BayesOptions, seat: Seat) -> None:
-        super().__init__(options, seat)
+    def __init__(self, options: BayesOptions, context: LearnerContext) -> None:
+        super().__init__(options, context)
         setup, book = self.tree.setup, self.tree.book
         # The one leaf is never split nor deactivated; the quota of its tables bounds it instead.
         setup["grace"], setup["quota"] = float("inf"), setup["budget"] // 2

@@ -7,7 +7,7 @@ import numpy as np
 from msgspec import Meta
 
 from streamfold.compiled import kernel, routine, signed
-from streamfold.learners.base import NO_DRIFTS, Learner, Names, Seat
+from streamfold.learners.base import NO_DRIFTS, Learner, LearnerContext, Names
 from streamfold.learners.trees.criteria import CriterionName, criterion_code, split_merit
 from streamfold.learners.trees.nodes import (
     LEAF,
@@ -64,8 +64,8 @@ class BatchTree(Learner[BatchTreeOptions]):
     options_type = BatchTreeOptions
     batch = True
 
-    def __init__(self, options: BatchTreeOptions, seat: Seat) -> None:
-        super().__init__(options, seat)
+    def __init__(self, options: BatchTreeOptions, context: LearnerContext) -> None:
+        super().__init__(options, context)
         self._parts: list[_Table] = []
         self._tree: _Tree | None = None
 

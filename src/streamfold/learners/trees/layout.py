@@ -10,11 +10,11 @@ from typing import NamedTuple
 import numpy as np
 
 from streamfold.compiled import inline, routine, signed
-from streamfold.lanes import LANES
+from streamfold.compiled.simd import LANES
+from streamfold.compiled.views import view
 from streamfold.learners.trees.nodes import NODE
 from streamfold.learners.trees.pool import Record, Records, give_back, take
 from streamfold.schemas.arrays import Floats, Longs
-from streamfold.views import view
 
 FORMAT = 1
 LINE = 64  # bytes: one line of the processor's cache

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from streamfold.compiled import inline, routine, signed, unsigned
-from streamfold.draws import below
-from streamfold.elementary import exp
-from streamfold.lanes import (
+from streamfold.compiled.math import exp
+from streamfold.compiled.random import below
+from streamfold.compiled.simd import (
     LANES,
     first_lane,
     lane_maximum,
@@ -19,6 +19,16 @@ from streamfold.lanes import (
     store_first,
     where,
     wide,
+)
+from streamfold.compiled.views import view
+from streamfold.learners.trees.category_counts import (
+    TABLE_BYTES,
+    category_odds,
+    learn_categories,
+    read_categories,
+    rebuild_table,
+    table_bytes,
+    tables_of,
 )
 from streamfold.learners.trees.gaussians import (
     COLUMNS_BYTES,
@@ -48,18 +58,8 @@ from streamfold.learners.trees.layout import (
 )
 from streamfold.learners.trees.nodes import Sample
 from streamfold.learners.trees.pool import Record
-from streamfold.learners.trees.tables import (
-    TABLE_BYTES,
-    category_odds,
-    learn_categories,
-    read_categories,
-    rebuild_table,
-    table_bytes,
-    tables_of,
-)
 from streamfold.schemas.arrays import Floats
 from streamfold.schemas.blocks import MISSING, Events
-from streamfold.views import view
 
 # Purposes of the draws that choose a leaf's features: this one and those above it.
 _SUBSPACE = 1_000

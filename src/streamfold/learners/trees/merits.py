@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from streamfold.compiled import inline, routine, signed, unsigned
-from streamfold.elementary import normal_cdf
-from streamfold.lanes import (
+from streamfold.compiled.math import normal_cdf
+from streamfold.compiled.simd import (
     LANES,
     NARROW_LANES,
     Lanes,
@@ -25,6 +25,8 @@ from streamfold.lanes import (
     where,
     wide,
 )
+from streamfold.compiled.views import view
+from streamfold.learners.trees.category_counts import counts_of, keys_of, tables_of
 from streamfold.learners.trees.criteria import (
     GAIN_RATIO,
     class_term,
@@ -46,8 +48,6 @@ from streamfold.learners.trees.layout import (
     classes_of,
 )
 from streamfold.learners.trees.pool import Record
-from streamfold.learners.trees.tables import counts_of, keys_of, tables_of
-from streamfold.views import view
 
 # Thresholds are judged in single precision; a merit below this may be rounding error.
 LEAST_MERIT = 1e-5

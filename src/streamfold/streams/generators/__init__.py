@@ -6,10 +6,10 @@ from typing import Any
 import polars as pl
 
 from streamfold.schemas.spec import spec_name, spec_options
-from streamfold.streams.generators.base import TARGET, Generator
+from streamfold.streams.generators.fixed_concepts import Agrawal, Led, Sea
+from streamfold.streams.generators.generator import TARGET, Generator
 from streamfold.streams.generators.geometric import Hyperplane, RandomRbf
-from streamfold.streams.generators.rules import Agrawal, Led, Sea
-from streamfold.streams.generators.scenes import Fraud, Topics
+from streamfold.streams.generators.simulated import Fraud, Topics
 
 __all__ = ["GENERATORS", "TARGET", "generate", "stream_length"]
 

@@ -9,7 +9,7 @@ from msgspec import Meta
 
 from streamfold.schemas import limits
 from streamfold.schemas.arrays import Floats, Longs
-from streamfold.streams.generators.base import (
+from streamfold.streams.generators.generator import (
     Generator,
     Random,
     StreamOptions,

@@ -16,7 +16,7 @@ from kafka.protocol.consumer import IsolationLevel
 from streamfold.errors import StreamfoldError
 from streamfold.schemas.security import KafkaSecurity
 from streamfold.streams.kafka.address import Topic
-from streamfold.streams.kafka.security import client_options
+from streamfold.streams.kafka.client_settings import client_options
 
 Answer = TypeVar("Answer")
 

@@ -10,7 +10,6 @@ import numpy as np
 import polars as pl
 
 from streamfold.errors import StreamfoldError
-from streamfold.pipeline.merge import Merger, reached
 from streamfold.schemas import limits
 from streamfold.schemas.blocks import Origins, PackedBlock
 from streamfold.schemas.features import Schema
@@ -19,8 +18,9 @@ from streamfold.schemas.launch import Backlog
 from streamfold.streams.kafka.address import check_topics, parse_topic
 from streamfold.streams.kafka.backlog import find_backlogs, require_samples, start_time
 from streamfold.streams.kafka.connection import EARLIEST, LATEST, Connection
+from streamfold.streams.kafka.merge import Merger, reached
 from streamfold.streams.kafka.reader import TopicReader, joined, read_backwards
-from streamfold.streams.records import infer_schema, parse_records
+from streamfold.streams.kafka.records import infer_schema, parse_records
 
 # Twice what inference uses, as some may be bad.
 _FIRST_RECORDS = 2 * limits.INFERENCE_ROWS

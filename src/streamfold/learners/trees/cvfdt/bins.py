@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamfold.compiled import inline, kernel, unsigned
-from streamfold.lanes import LANES, lane_numbers, lane_sum, load, where, wide
+from streamfold.compiled.simd import LANES, lane_numbers, lane_sum, load, where, wide
 from streamfold.learners.trees.nodes import Sample
 from streamfold.schemas.arrays import Bytes, Floats, Ints
 

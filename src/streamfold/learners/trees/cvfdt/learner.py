@@ -5,17 +5,17 @@ from typing import Annotated, Literal
 import numpy as np
 from msgspec import Meta
 
-from streamfold.learners.base import Learner, Names, Seat
+from streamfold.learners.base import Learner, LearnerContext, Names
+from streamfold.learners.common.vectors import padded
 from streamfold.learners.trees.criteria import CriterionName, criterion_code
 from streamfold.learners.trees.cvfdt.bins import BINS, choose_marks
-from streamfold.learners.trees.cvfdt.counts import WEIGHT, row_width
+from streamfold.learners.trees.cvfdt.node_counts import WEIGHT, row_width
 from streamfold.learners.trees.cvfdt.review import Desk, review
 from streamfold.learners.trees.cvfdt.tree import HISTORY, PROGRESS, ROOT, Rules, Tree
 from streamfold.learners.trees.cvfdt.window import Scratch, Window, nodes_to_spare, recount, run
 from streamfold.learners.trees.nodes import LEAF, NODE
 from streamfold.learners.trees.pool import POOL
 from streamfold.learners.trees.rules import tree_rules
-from streamfold.learners.vectors import padded
 from streamfold.schemas.arrays import Floats, Longs, State, grown
 from streamfold.schemas.blocks import Events
 from streamfold.schemas.reports import ModelSize
@@ -57,10 +57,10 @@ class ConceptAdaptingTree(Learner[ConceptAdaptingOptions]):
 
     options_type = ConceptAdaptingOptions
 
-    def __init__(self, options: ConceptAdaptingOptions, seat: Seat) -> None:
-        super().__init__(options, seat)
-        numeric, nominal, _ = seat.shape
-        width = row_width(seat.shape)
+    def __init__(self, options: ConceptAdaptingOptions, context: LearnerContext) -> None:
+        super().__init__(options, context)
+        numeric, nominal, _ = context.shape
+        width = row_width(context.shape)
         self._rules = Rules(
             numeric=numeric,
             criterion=criterion_code(options.criterion),
@@ -113,7 +113,7 @@ class ConceptAdaptingTree(Learner[ConceptAdaptingOptions]):
                 self.tree.marks[:] = marks
                 recount(self.tree, self._rules, self.window, scratch)
             if self._trained == until and until % check == 0 and self._review(scratch):
-                drifts.append((row - 1, self.seat.member))
+                drifts.append((row - 1, self.context.member))
         return np.array(drifts, np.int64).reshape(-1, 2)
 
     def state(self) -> State:
@@ -162,8 +162,8 @@ class ConceptAdaptingTree(Learner[ConceptAdaptingOptions]):
         capacity, classes, _ = self.tree.counts.shape
         return Scratch(
             bins=np.zeros(len(self.tree.marks), np.uint8),
-            present=np.zeros(padded(self.seat.shape.numeric)),
-            ranks=np.zeros(padded(self.seat.shape.numeric)),
+            present=np.zeros(padded(self.context.shape.numeric)),
+            ranks=np.zeros(padded(self.context.shape.numeric)),
             holders=np.zeros(capacity, np.int64),
             scores=np.zeros(classes),
             class_weights=np.zeros(classes),

@@ -3,8 +3,9 @@
 from typing import NamedTuple
 
 from streamfold.compiled import kernel, routine, signed
+from streamfold.learners.common.vectors import add_scaled
 from streamfold.learners.trees.cvfdt.bins import MARKS, marked_bin, number_bin
-from streamfold.learners.trees.cvfdt.counts import best_split, weigh_splits
+from streamfold.learners.trees.cvfdt.node_counts import best_split, weigh_splits
 from streamfold.learners.trees.cvfdt.tree import (
     ROOT,
     Rules,
@@ -18,7 +19,6 @@ from streamfold.learners.trees.cvfdt.tree import (
 )
 from streamfold.learners.trees.nodes import LEAF, THRESHOLD
 from streamfold.learners.trees.pool import give_back
-from streamfold.learners.vectors import add_scaled
 from streamfold.schemas.arrays import Floats, Longs
 
 # An alternate is judged once it has been tested on this much weight.

@@ -6,7 +6,7 @@ import numpy as np
 
 from streamfold.compiled import inline, routine
 from streamfold.learners.trees.criteria import hoeffding_bound, merit_range
-from streamfold.learners.trees.cvfdt.counts import WEIGHT, Split, heavier_branch
+from streamfold.learners.trees.cvfdt.node_counts import WEIGHT, Split, heavier_branch
 from streamfold.learners.trees.nodes import EQUALS, LEAF, THRESHOLD
 from streamfold.learners.trees.pool import Record, Records, take
 from streamfold.schemas.arrays import Floats, Ints

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from streamfold.compiled import inline, kernel, routine, signed
-from streamfold.learners.softmax import softmax
+from streamfold.learners.common.softmax import softmax
 from streamfold.learners.trees.cvfdt.bins import Binned, find_bins, mark_new_categories, with_ranks
-from streamfold.learners.trees.cvfdt.counts import WEIGHT, best_split, log_joint, tally
+from streamfold.learners.trees.cvfdt.node_counts import WEIGHT, best_split, log_joint, tally
 from streamfold.learners.trees.cvfdt.tree import (
     ROOT,
     Rules,

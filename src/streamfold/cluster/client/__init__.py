@@ -1,0 +1,1 @@
+"""Submitting jobs to a cluster, and controlling them."""

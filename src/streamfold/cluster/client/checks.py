@@ -1,0 +1,78 @@
+"""What usually goes wrong when a job goes to a cluster, looked for before it goes."""
+
+import sys
+from importlib.metadata import version
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from streamfold.cluster.client.control import live_jobs
+from streamfold.cluster.client.prepare import job_name, prepare_launch
+from streamfold.cluster.client.rest import FlinkRest
+from streamfold.errors import StreamfoldError
+from streamfold.folders import state_folder
+from streamfold.schemas.job import Job, is_topic
+from streamfold.schemas.launch import Launch
+
+
+def launch_for(rest: FlinkRest, job: Job, savepoint: str | None) -> Launch:
+    """Check the job and the cluster, and prepare the job's launch there."""
+    job = unattended(job)
+    overview = rest.get("overview")
+    _check_version(rest, overview.get("flink-version", "of no known version"))
+    job = replace(job, checkpoints=job.checkpoints or _checkpoint_folder(rest))
+    launch = prepare_launch(job, savepoint)
+    for job_id, name in live_jobs(rest).items():
+        if name == job_name(launch):
+            raise StreamfoldError(
+                f"job {job_id} is still running from the same state; `streamfold stop` it first"
+            )
+    if overview["slots-available"] < job.parallelism:
+        raise StreamfoldError(
+            f"the job needs {job.parallelism} slots, and {rest.url} has "
+            f"{overview['slots-available']} free of {overview['slots-total']}; "
+            "add a TaskManager, stop another job, or lower `parallelism`"
+        )
+    return launch
+
+
+def unattended(job: Job) -> Job:
+    """Nobody waits for a submitted job, to read or write files for it."""
+    if not is_topic(job.source):
+        raise StreamfoldError(
+            f"a submitted job reads a topic, not {job.source}; put the file on one with "
+            "`streamfold produce`, or use `streamfold run --engine flink`"
+        )
+    for key in ("predictions", "rejected"):
+        if (place := getattr(job, key)) and not is_topic(place):
+            raise StreamfoldError(
+                f"a submitted job cannot write `{key}` to the file {place}; name a topic"
+            )
+    return replace(job, load=job.load and str(Path(job.load).resolve()))
+
+
+def workers_python(rest: FlinkRest) -> str:
+    """The cluster's own choice, or else this Python if the cluster is on this machine."""
+    return rest.settings().get("python.executable", sys.executable if rest.is_local else "python3")
+
+
+def _check_version(rest: FlinkRest, theirs: str) -> None:
+    ours = version("apache-flink")
+    if theirs.split(".")[:2] != ours.split(".")[:2]:
+        raise StreamfoldError(
+            f"{rest.url} runs Flink {theirs}, and Streamfold's jobs are for Flink {ours}; "
+            f"use a cluster of version {ours.rpartition('.')[0]}"
+        )
+
+
+def _checkpoint_folder(rest: FlinkRest) -> str:
+    settings = rest.settings()
+    for key in ("execution.checkpointing.dir", "state.checkpoints.dir"):
+        if key in settings:
+            return settings[key]
+    if rest.is_local:
+        return str(state_folder().resolve() / "checkpoints")
+    raise StreamfoldError(
+        f"{rest.url} has no folder for checkpoints; set `checkpoints` in the job file to a "
+        "folder or URL that all its machines share"
+    )

@@ -1,0 +1,1 @@
+"""A broker and Flink on this machine."""

@@ -1,0 +1,1 @@
+"""Ranking models, and testing their differences."""

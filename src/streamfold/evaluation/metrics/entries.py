@@ -1,0 +1,150 @@
+"""Votes to predictions, and scored predictions to entries in a log."""
+
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamfold.compiled import inline, kernel
+from streamfold.compiled.math import log as logarithm
+from streamfold.schemas.arrays import Floats, Ints, Longs
+from streamfold.schemas.blocks import MISSING
+
+# Who guesses: the model, and the two baselines.
+MODEL, MAJORITY, PREVIOUS = range(3)
+GUESSERS = 3
+BASELINES = {"majority": MAJORITY, "no-change": PREVIOUS}
+LABEL = GUESSERS
+
+# As in scikit-learn, so that one confident mistake does not make log loss infinite.
+_LEAST_PROBABILITY = float(np.finfo(np.float64).eps)
+
+
+class Rule(NamedTuple):
+    """Predict `positive` from this probability up. If it is MISSING, the likeliest class wins."""
+
+    positive: int = MISSING
+    threshold: float = 0.5
+
+
+class Truth(NamedTuple):
+    """A block's labels and its baselines' guesses."""
+
+    sample: Longs
+    label: Ints
+    majority: Ints
+    previous: Ints
+
+
+class Log(NamedTuple):
+    """Scored predictions, oldest first. An entry is one place along the last axis."""
+
+    sample: Longs
+    loss: Floats
+    codes: NDArray[np.int16]  # a row for each guesser, then LABEL
+    # A row for each ranked class: its probability's bits, then one bit that is set if it was the
+    # label. As integers these sort as the probabilities do, and nothing is rounded.
+    keys: Longs
+
+    @classmethod
+    def empty(cls, ranked: int, room: int) -> "Log":
+        codes, keys = np.empty((LABEL + 1, room), np.int16), np.empty((ranked, room), np.int64)
+        return cls(np.empty(room, np.int64), np.empty(room), codes, keys)
+
+
+# One prediction's votes.
+_Votes: TypeAlias = Floats | tuple[float, float]
+
+
+@kernel
+def decide(votes: Floats, rule: Rule, probabilities: Floats, predicted: Ints) -> None:
+    for row in range(len(votes)):
+        most, rest = _lead(votes[row])
+        predicted[row] = _winner(votes[row], most, rest, rule)
+        for code in range(votes.shape[1]):
+            probabilities[row, code] = _probability(votes[row, code], most, rest)
+
+
+def append(log: Log, end: int, truth: Truth, rows: Longs, votes: Floats, rule: Rule) -> None:
+    """Write entries from `end` on. Row i of `votes` is the prediction for row `rows[i]`."""
+    _append_truth(log, end, truth, rows)
+    if votes.shape[1] == 2 and rule.positive == MISSING:
+        _append_pairs(log, end, votes.ravel())
+    else:
+        _append_votes(log, end, votes, rule)
+
+
+@kernel
+def _append_truth(log: Log, end: int, truth: Truth, rows: Longs) -> None:
+    if len(rows) == len(truth.label):
+        for row in range(len(rows)):
+            _copy_truth(log, np.uintp(end + row), truth, row)
+    else:
+        for scored in range(len(rows)):
+            _copy_truth(log, np.uintp(end + scored), truth, rows[scored])
+
+
+@inline
+def _copy_truth(log: Log, place: np.uintp, truth: Truth, row: int) -> None:
+    log.sample[place], log.codes[LABEL, place] = truth.sample[row], truth.label[row]
+    log.codes[MAJORITY, place] = truth.majority[row]
+    log.codes[PREVIOUS, place] = truth.previous[row]
+
+
+@kernel
+def _append_votes(log: Log, end: int, votes: Floats, rule: Rule) -> None:
+    for row in range(len(votes)):
+        _complete(log, np.uintp(end + row), votes[row], len(log.keys), rule)
+
+
+@kernel
+def _append_pairs(log: Log, end: int, votes: Floats) -> None:
+    """The same for the commonest case. Given constants, the compiler makes vector code."""
+    for row in range(len(votes) // 2):
+        pair = votes[2 * row], votes[2 * row + 1]
+        _complete(log, np.uintp(end + row), pair, 2, Rule(MISSING, 0.5))
+
+
+@inline
+def _complete(log: Log, place: np.uintp, votes: _Votes, ranked: int, rule: Rule) -> None:
+    most, rest = _lead(votes)
+    label, given = log.codes[LABEL, place], 0.0
+    for code in range(len(votes)):
+        probability = _probability(votes[code], most, rest)
+        given = probability if code == label else given
+        if code < ranked:
+            log.keys[code, place] = np.float64(probability).view(np.int64) << 1 | (code == label)
+    log.codes[MODEL, place] = _winner(votes, most, rest, rule)
+    log.loss[place] = -logarithm(max(given, _LEAST_PROBABILITY))
+
+
+@inline
+def _lead(votes: _Votes) -> tuple[float, float]:
+    """The largest vote, and the sum of the others."""
+    most = rest = 0.0
+    for code in range(len(votes)):
+        most, rest = max(most, votes[code]), rest + min(most, votes[code])
+    return most, rest
+
+
+@inline
+def _probability(vote: float, most: float, rest: float) -> float:
+    """A class with more than half gets 1 less the others' share, which `ranks` relies on."""
+    share = min(vote, rest) / (most + rest) if most > 0.0 else 0.0
+    return 1.0 - share if vote > rest else share
+
+
+@inline
+def _winner(votes: _Votes, most: float, rest: float, rule: Rule) -> int:
+    if (
+        rule.positive != MISSING
+        and _probability(votes[rule.positive], most, rest) >= rule.threshold
+    ):
+        return rule.positive
+    winner, best = MISSING, 0.0
+    for code in range(len(votes)):
+        vote = votes[code] if code != rule.positive else 0.0
+        # Arithmetic, since a branch here would be mispredicted all the time.
+        winner += (code - winner) * (vote > best)
+        best = max(best, vote)
+    return winner

@@ -1,0 +1,29 @@
+"""Which class counts as positive."""
+
+from streamfold.evaluation.metrics.entries import Rule
+from streamfold.schemas.blocks import MISSING
+from streamfold.schemas.job import Job
+
+_USUAL_NAMES = ("1", "true", "yes")
+
+
+def positive_class(job: Job, classes: list[str]) -> int | None:
+    """Its code. MISSING if the job names one that has not come, and None if there is none.
+
+    The default is chosen between the first two classes, so it never changes once both are known.
+    A third class ends it, unless a threshold depends on it.
+    """
+    if job.positive is not None:
+        return classes.index(job.positive) if job.positive in classes else MISSING
+    if len(classes) > 2 and job.threshold is None:
+        return None
+    for code, name in enumerate(classes[:2]):
+        if name.lower() in _USUAL_NAMES:
+            return code
+    return 1 if len(classes) > 1 else None
+
+
+def decision_rule(job: Job, classes: list[str]) -> Rule:
+    if job.threshold is None or (positive := positive_class(job, classes)) is None:
+        return Rule()
+    return Rule(positive, job.threshold)

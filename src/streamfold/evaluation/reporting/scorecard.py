@@ -1,0 +1,111 @@
+"""All that score keeps about one model."""
+
+from bisect import bisect_right
+
+import msgspec
+import numpy as np
+
+from streamfold.evaluation.metrics.entries import Rule, Truth
+from streamfold.evaluation.metrics.pending_votes import Waiting
+from streamfold.evaluation.metrics.tally import Memory, Tally
+from streamfold.evaluation.reporting.reading import ModelReading
+from streamfold.schemas.arrays import Flags, Floats, Longs, State
+from streamfold.schemas.blocks import BlockInfo, VoteSum
+from streamfold.schemas.reports import Drift, ModelSize
+
+# A report lists at most this many of a model's drifts. It counts them all.
+_DRIFTS_LISTED = 100
+
+
+class Scorecard:
+    def __init__(self, memory: Memory, folds: int) -> None:
+        self._memory = memory
+        self._tallies = [Tally(memory) for _ in range(folds)]
+        self._waiting = Waiting()
+        self._drift_count = 0
+        self._drifts: list[Drift] = []
+        # What each fold of the job had learnt when this model joined it.
+        self._missed: Longs | None = None
+
+    def process(self, info: BlockInfo, vote_sums: list[VoteSum], rule: Rule) -> list[ModelReading]:
+        """Score a block from the summed votes of each role, and return a reading per marker."""
+        folds = len(self._tallies)
+        if self._missed is None:
+            self._missed = info.trained_before[:folds].copy()
+        if info.restart:
+            origin = int(info.sample[0]) if len(info.sample) else 0
+            self._tallies = [Tally(self._memory, origin) for _ in range(folds)]
+        truth = Truth(info.sample, info.label, info.majority, info.previous)
+        marker_rows = [marker.row for marker in info.markers]
+        score, votes = self._due(info, [vote_sum.votes for vote_sum in vote_sums[:folds]])
+        snapshots = []
+        for tally, scored, made in zip(self._tallies, score, votes, strict=True):
+            rows = scored.nonzero()[0]
+            snapshots.append(
+                tally.add(truth, rows, made, rule, rows.searchsorted(marker_rows).tolist())
+            )
+        drifts = self._note_drifts(info, vote_sums[:folds])
+        if not info.markers:
+            return []
+        size = ModelSize(
+            nodes=sum(vote_sum.size.nodes for vote_sum in vote_sums),
+            bytes=sum(vote_sum.size.bytes for vote_sum in vote_sums),
+        )
+        trained = info.trained[:, :folds] - self._missed
+        return [
+            ModelReading(
+                [fold[marker] for fold in snapshots], trained[marker], *drifts[marker], size
+            )
+            for marker in range(len(info.markers))
+        ]
+
+    def state(self) -> State:
+        return {
+            "folds": [tally.state() for tally in self._tallies],
+            "waiting": self._waiting.state(),
+            "drift_count": self._drift_count,
+            "drifts": msgspec.to_builtins(self._drifts),
+            "missed": self._missed,
+        }
+
+    def restore(self, state: State) -> None:
+        for tally, stored in zip(self._tallies, state["folds"], strict=True):
+            tally.restore(stored)
+        self._waiting.restore(state["waiting"])
+        self._drift_count = state["drift_count"]
+        self._drifts = msgspec.convert(state["drifts"], list[Drift])
+        self._missed = state["missed"]
+
+    def _due(self, info: BlockInfo, votes: list[Floats]) -> tuple[Flags, list[Floats]]:
+        """The rows that each fold scores in this block, and its votes on them."""
+        predict, score = info.predict[: len(votes)], info.score[: len(votes)]
+        if info.slot is not None:
+            return self._waiting.exchange(predict, score, info.slot, votes)
+        return score, [
+            made if len(made) == np.count_nonzero(scored) else made[scored[predicted]]
+            for made, predicted, scored in zip(votes, predict, score, strict=True)
+        ]
+
+    def _note_drifts(
+        self, info: BlockInfo, vote_sums: list[VoteSum]
+    ) -> list[tuple[int, list[Drift]]]:
+        """For each marker, the count of all drifts and a list of the recent ones."""
+        found = sorted(
+            (row, vote_sum.role, member)
+            for vote_sum in vote_sums
+            for row, member in vote_sum.drifts.tolist()
+        )
+        noted, at_markers = 0, []
+        for marker in (*info.markers, None):
+            end = len(found) if marker is None else bisect_right(found, (marker.row,))
+            self._drift_count += end - noted
+            self._drifts = self._drifts + [
+                Drift(fold=fold, member=member, sample=int(info.sample[row]))
+                for row, fold, member in found[noted:end][: _DRIFTS_LISTED - len(self._drifts)]
+            ]
+            noted = end
+            if marker is not None:
+                at_markers.append((self._drift_count, self._drifts))
+                if marker.scheduled:
+                    self._drifts = []
+        return at_markers

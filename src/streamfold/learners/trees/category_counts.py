@@ -1,0 +1,179 @@
+"""A node's nominal features, each as a hash table from category to the weight of every class.
+
+A table has slots only for the categories that its node has seen. Its block holds a row of weights
+for each slot, a row of their totals, and then a key for each slot: its category plus 1, or 0.
+"""
+
+import numpy as np
+
+from streamfold.compiled import inline, routine, signed, unsigned
+from streamfold.compiled.math import LOG_2
+from streamfold.compiled.simd import LANES, Lanes, load_first, maximum, split_exponent, wide
+from streamfold.compiled.views import view
+from streamfold.learners.trees.layout import LINE, PLACES, WORDS_PER_LINE, Tree, resize_observer
+from streamfold.learners.trees.pool import Record, Records
+from streamfold.schemas.arrays import Floats, Ints
+
+TABLE = np.dtype([("feature", "i4"), ("block", "i4"), ("slots", "i4"), ("categories", "i4")])
+TABLE_BYTES = TABLE.itemsize
+
+# The words of the heap where the rows for a sample's category start; `counts` is 0 if it has none.
+_PLACE = np.dtype([("counts", "u4"), ("totals", "u4")])
+
+_ABSENT = -1
+# This many counts can be multiplied without overflow.
+_FACTORS = 16
+
+
+@inline
+def tables_of(tree: Tree, stats: Record) -> Records:
+    tables: Records = view(tree.heap, stats.tables * LINE, (stats.nominal,), TABLE)
+    return tables
+
+
+@inline
+def table_bytes(slots: int, width: int) -> int:
+    return 8 * (slots + 1) * width + 4 * slots if slots else 0
+
+
+@inline
+def counts_of(tree: Tree, block: int, slots: int, width: int) -> Floats:
+    """Weights by [slot, class]; the last row holds the totals."""
+    counts: Floats = view(tree.heap, block * LINE, (slots + 1, width), np.float64)
+    return counts
+
+
+@inline
+def keys_of(tree: Tree, block: int, slots: int, width: int) -> Ints:
+    keys: Ints = view(tree.heap, block * LINE + 8 * (slots + 1) * width, (slots,), np.int32)
+    return keys
+
+
+@routine
+def find_slot(keys: Ints, category: int, key: int) -> int:
+    """The first slot on a category's way through the table that holds `key`, or _ABSENT.
+
+    Codes count up from 0, so the code itself is the best first guess.
+    """
+    slot = signed(category)
+    for _ in range(len(keys)):
+        slot &= len(keys) - 1
+        if keys[unsigned(slot)] == key:
+            return int(slot)
+        if keys[unsigned(slot)] == 0:
+            break
+        slot += category * 0x9E3779B1 >> 16 | 1
+    return _ABSENT
+
+
+@inline
+def slot_of(keys: Ints, category: int) -> int:
+    if (category < 0) | (len(keys) == 0):
+        return _ABSENT
+    guess = category & (len(keys) - 1)
+    if keys[unsigned(guess)] == category + 1:
+        return guess
+    return find_slot(keys, category, category + 1)
+
+
+@routine
+def rebuild_table(tree: Tree, stats: Record, table: Record, slots: int, width: int) -> None:
+    """Move a table to a block with more slots or classes, or with 0 slots, to empty it."""
+    old_block, old_slots = table.block, table.slots
+    table.block = resize_observer(tree, stats, 0, 0, table_bytes(slots, width))
+    table.slots = slots
+    stats.slots += slots - old_slots
+    tree.book.slots = max(tree.book.slots, stats.slots)
+    if not slots:
+        table.categories = 0
+    elif old_slots:
+        old_keys = keys_of(tree, old_block, old_slots, stats.width)
+        old_counts = counts_of(tree, old_block, old_slots, stats.width)
+        keys = keys_of(tree, table.block, table.slots, width)
+        counts = counts_of(tree, table.block, table.slots, width)
+        for old in range(old_slots):
+            if old_keys[old]:
+                slot = find_slot(keys, old_keys[old] - 1, 0)
+                keys[slot] = old_keys[old]
+                for label in range(stats.width):
+                    counts[slot, label] = old_counts[old, label]
+        for label in range(stats.width):
+            counts[slots, label] = old_counts[old_slots, label]
+    resize_observer(tree, stats, old_block, table_bytes(old_slots, stats.width), 0)
+
+
+@routine
+def _admit(tree: Tree, stats: Record, table: Record, category: int) -> int:
+    """A slot for a new category; _ABSENT if the node's tables have used up their quota."""
+    if 8 * table.categories >= 7 * table.slots:
+        slots = max(2 * table.slots, 2)
+        if table_bytes(stats.slots - table.slots + slots, stats.width) > tree.setup.quota:
+            return _ABSENT
+        rebuild_table(tree, stats, table, slots, signed(stats.width))
+    keys = keys_of(tree, table.block, table.slots, stats.width)
+    slot = find_slot(keys, category, 0)
+    keys[slot] = category + 1
+    table.categories += 1
+    return slot
+
+
+@inline
+def _places(tree: Tree) -> Records:
+    places: Records = view(tree.scratch[PLACES], 0, (tree.scratch.shape[1],), _PLACE)
+    return places
+
+
+@inline
+def _place(place: Record, table: Record, width: int, slot: int) -> None:
+    start = table.block * WORDS_PER_LINE
+    place.counts = start + slot * width if slot != _ABSENT else 0
+    place.totals = start + table.slots * width
+
+
+@inline
+def read_categories(tree: Tree, stats: Record, width: int, categories: Ints) -> None:
+    """Look a sample's categories up, once, and note their places in the scratch row."""
+    tables, places = tables_of(tree, stats), _places(tree)
+    for number in range(len(tables)):
+        table = tables[number]
+        keys = keys_of(tree, table.block, table.slots, width)
+        _place(places[number], table, width, slot_of(keys, categories[unsigned(table.feature)]))
+
+
+@inline
+def learn_categories(
+    tree: Tree, stats: Record, width: int, categories: Ints, label: int, weight: float
+) -> None:
+    tables, places = tables_of(tree, stats), _places(tree)
+    words = view(tree.heap, 0, (tree.heap.size,), np.float64)
+    for number in range(len(tables)):
+        table, place = tables[number], places[number]
+        if not place.counts and categories[table.feature] >= 0:
+            _place(place, table, width, _admit(tree, stats, table, categories[table.feature]))
+        if place.counts:
+            words[unsigned(place.counts + label)] += weight
+            words[unsigned(place.totals + label)] += weight
+
+
+@inline
+def category_odds(tree: Tree, stats: Record, width: int, first_class: int) -> tuple[Lanes, Lanes]:
+    """Π P(category | class) for four classes, as (m, l), for m × e^l.
+
+    Categories that are missing, or that the node has never seen, are left out.
+    """
+    tables, places = tables_of(tree, stats), _places(tree)
+    words = view(tree.heap, 8 * first_class, (tree.heap.size,), np.float64)
+    odds, logs, smoothing, classes = wide(1.0), wide(0.0), tree.setup.smoothing, min(width, LANES)
+    number = 0
+    while number < len(tables):
+        numerators, denominators, stop = odds, wide(1.0), min(number + _FACTORS, len(tables))
+        while number < stop:
+            table, place = tables[unsigned(number)], places[unsigned(number)]
+            if place.counts:
+                totals = load_first(words, place.totals, classes)
+                numerators *= load_first(words, place.counts, classes) + smoothing
+                denominators *= totals + smoothing * table.categories
+            number += 1
+        odds, exponents = split_exponent(maximum(numerators / denominators, 1e-300))
+        logs += exponents * LOG_2
+    return odds, logs

@@ -1,0 +1,100 @@
+"""A folder through which a waiting client gives a job its blocks and takes its results.
+
+After a restart the job writes some results again, in other cuts. The client skips what it has had.
+"""
+
+import time
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from pathlib import Path
+
+import msgspec
+
+from streamfold.operators.state.journal import Frame
+from streamfold.operators.steps import Arrival
+from streamfold.schemas import codec
+from streamfold.schemas.blocks import PackedBlock, Predictions
+from streamfold.schemas.messages import Rejection
+from streamfold.schemas.reports import Report
+
+
+class _Results(msgspec.Struct):
+    reports: list[Report] = []
+    rejections: list[Rejection] = []
+    predictions: list[Predictions] = []
+    # For each of `predictions`, how many rows its model had predicted in its role before.
+    before: list[int] = []
+
+
+class ExchangeFolder:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._reported = (-1, -1, -1, False)
+        self._rejected: set[object] = set()
+        self._predicted: dict[tuple[str, int], int] = {}
+
+    def write_blocks(self, blocks: Iterable[PackedBlock]) -> None:
+        for number, block in enumerate(blocks):
+            self._write(f"{number}.block", [codec.encode(Arrival(block))])
+
+    def count_blocks(self) -> int:
+        return sum(1 for _ in self.folder.glob("*.block"))
+
+    def read_block(self, number: int) -> bytes:
+        return (self.folder / f"{number}.block").read_bytes()
+
+    def write_reports(self, reports: list[Report]) -> None:
+        self._write_results("score", _Results(reports=reports))
+
+    def write_rejections(self, rejections: list[Rejection]) -> None:
+        self._write_results("route", _Results(rejections=rejections))
+
+    def write_predictions(self, predictions: list[Predictions], before: list[int]) -> None:
+        self._write_results("score", _Results(predictions=predictions, before=before))
+
+    def write_state(self, frames: Iterator[Frame]) -> None:
+        first = next(frames)
+        self._write(f"state/{first.step}-{first.shard}", map(Frame.encode, chain([first], frames)))
+
+    def results(self) -> Iterator[Report | list[Predictions] | Rejection]:
+        """What has come since the last call, each once and in order."""
+        # A listing can miss a file that appears meanwhile, and show the next. A second one cannot.
+        newest = max(self.folder.glob("*.results"), default=self.folder)
+        for path in sorted(path for path in self.folder.glob("*.results") if path <= newest):
+            results = codec.decode(path.read_bytes(), _Results)
+            path.unlink()
+            yield from filter(self._is_new_rejection, results.rejections)
+            if fresh := list(map(self._new_rows, results.predictions, results.before)):
+                yield fresh
+            yield from filter(self._is_new_report, results.reports)
+
+    def _is_new_report(self, report: Report) -> bool:
+        reached = (report.samples, report.counts.labels, report.rejected, report.final)
+        if is_new := reached > self._reported or report.final > self._reported[-1]:
+            self._reported = reached
+        return is_new
+
+    def _is_new_rejection(self, rejection: Rejection) -> bool:
+        place = (rejection.topic, rejection.partition, rejection.offset, rejection.line)
+        is_new = place not in self._rejected
+        self._rejected.add(place)
+        return is_new
+
+    def _new_rows(self, predictions: Predictions, before: int) -> Predictions:
+        seat = (predictions.model, predictions.role)
+        had = self._predicted.get(seat, before)
+        self._predicted[seat] = max(had, before + len(predictions.sample))
+        columns = ("sample", "label", "predicted", "probabilities")
+        rest = {name: getattr(predictions, name)[max(had - before, 0) :] for name in columns}
+        return msgspec.structs.replace(predictions, ids=None, **rest)
+
+    def _write_results(self, step: str, results: _Results) -> None:
+        self._write(f"{time.time_ns():020d}-{step}.results", [codec.encode(results)])
+
+    def _write(self, name: str, parts: Iterable[bytes]) -> None:
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        partial = path.with_suffix(".partial")
+        with partial.open("wb") as file:
+            file.writelines(parts)
+        partial.replace(path)

@@ -1,0 +1,1 @@
+"""The state of the job in Flink, and in its savepoints."""

@@ -1,0 +1,1 @@
+"""Saved models: their format, saving, loading and migrations."""

@@ -1,1 +1,0 @@
-"""Joining samples with labels that come later."""

@@ -1,0 +1,182 @@
+"""The last part of route: turns a batch into blocks in which every role has its events."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from streamfold.compiled import kernel
+from streamfold.evaluation.schemes import Holdout
+from streamfold.pipeline.plan import Plan
+from streamfold.pipeline.route.baseline_predictor import BaselinePredictor
+from streamfold.pipeline.route.dictionary import Dictionary
+from streamfold.pipeline.route.event_batch import EventBatch
+from streamfold.schemas.arrays import Bytes, Flags, Floats, Ints, Longs, State, grown
+from streamfold.schemas.blocks import BlockInfo, ReportMarker, RoutedBlock, Rows
+
+# Blocks are cut so that their features stay in cache and their votes stay small.
+_MOST_ROWS = 1 << 15
+_FEWEST_ROWS = 64
+_MOST_FEATURE_CELLS = 1 << 19
+_MOST_VOTE_CELLS = 1 << 22
+# With many learners they are shorter still, so that reports and checkpoints are not held up.
+_MOST_UNIT_ROWS = 1 << 18
+_ROWS_OF_MANY_UNITS = 1 << 12
+
+
+class _Casting(NamedTuple):
+    """Each is [roles, rows]."""
+
+    predict: Flags
+    score: Flags
+    repeats: Bytes
+
+
+class Dispatcher:
+    def __init__(self, plan: Plan, run: str, shards: int) -> None:
+        self._plan = plan
+        self.run = run
+        self.shards = shards
+        self.placement = self._placed({})
+        self.baselines = BaselinePredictor()
+        self._units = sum(model.units * plan.roles_of(model.spec) for model in plan.models)
+        self._blocks = 0
+        self._trained = np.zeros(plan.roles, np.int64)
+        self.classes_seen = 0
+
+    def send(
+        self, batch: EventBatch, markers: list[ReportMarker], classes: Dictionary
+    ) -> list[RoutedBlock]:
+        """The markers get their number of classes here, and their rows count from each block."""
+        if len(batch) == 0 and not markers:
+            return []
+        names = classes.names
+        most = self._most_rows(len(names))
+        pieces = batch.pieces(most)
+        markers_in: list[list[ReportMarker]] = [[] for _ in pieces]
+        for marker in markers:
+            piece = max(marker.row - 1, 0) // most
+            marker.row -= piece * most
+            markers_in[piece].append(marker)
+        return [self._block(*piece, names) for piece in zip(pieces, markers_in, strict=True)]
+
+    def state(self) -> State:
+        return {
+            "run": self.run,
+            "lanes": self.shards,
+            "placement": self.placement,
+            "baselines": self.baselines.state(),
+            "blocks": self._blocks,
+            "trained": self._trained,
+            "classes": self.classes_seen,
+        }
+
+    def restore(self, state: State) -> None:
+        self.run, self.shards = state["run"], state["lanes"]
+        self.placement = self._placed(state["placement"])
+        self.baselines.restore(state["baselines"])
+        self._blocks, self.classes_seen = state["blocks"], state["classes"]
+        self._trained = grown(state["trained"], (self._plan.roles,))[: self._plan.roles]
+
+    def _placed(self, before: dict[str, int]) -> dict[str, int]:
+        """Each model starts on the shard after the last one's units, unless it has a place."""
+        placement, turn = {}, 0
+        for model in self._plan.models:
+            placement[model.spec] = before.get(model.spec, turn % self.shards)
+            turn += model.units * self._plan.roles_of(model.spec)
+        return placement
+
+    def _most_rows(self, classes: int) -> int:
+        plan = self._plan
+        features = len(plan.schema.numeric) + len(plan.schema.nominal)
+        votes = classes * plan.roles * len(plan.models)
+        fitting = min(_MOST_FEATURE_CELLS // max(1, features), _MOST_VOTE_CELLS // max(1, votes))
+        brief = max(_ROWS_OF_MANY_UNITS, _MOST_UNIT_ROWS // self._units)
+        return max(_FEWEST_ROWS, min(_MOST_ROWS, fitting, brief))
+
+    def _block(
+        self, batch: EventBatch, markers: list[ReportMarker], classes: list[str]
+    ) -> RoutedBlock:
+        casting = self._cast(batch)
+        # Not even a baseline may learn the held-out set.
+        learnt = casting.repeats[0] > 0 if isinstance(self._plan.scheme, Holdout) else batch.reveals
+        predictions = self.baselines.predict(batch.label, learnt)
+        if batch.slot is not None:
+            self.baselines.backdate(predictions, batch.slot, batch.arrives, batch.reveals)
+        info = BlockInfo(
+            run=self.run,
+            classes=classes,
+            sample=batch.sample,
+            label=batch.label,
+            predict=casting.predict,
+            score=casting.score,
+            slot=batch.slot,
+            majority=predictions.majority,
+            previous=predictions.previous,
+            markers=markers,
+            trained_before=self._trained,
+            trained=self._count_to_markers(batch.label, casting.repeats, markers),
+            ids=batch.ids if self._plan.answers else None,
+        )
+        self._blocks += 1
+        return RoutedBlock(
+            number=self._blocks - 1,
+            shards=self.shards,
+            placement=self.placement,
+            rows=Rows(batch.numbers, batch.categories, batch.words),
+            weights=self._weights(batch, classes),
+            repeats=casting.repeats,
+            info=info,
+        )
+
+    def _cast(self, batch: EventBatch) -> _Casting:
+        plan = self._plan
+        tested, repeats = plan.scheme.roles(plan.role_key, batch.sample)
+        casting = _Casting(tested & batch.arrives, tested & batch.reveals, repeats * batch.reveals)
+        if plan.scheme.sends_again == "to train":
+            casting.repeats[0] = ~(batch.arrives | batch.reveals)
+        elif plan.scheme.sends_again == "to test":
+            casting.predict[0] = casting.score[0] = ~(batch.arrives | batch.reveals)
+        if plan.roles == plan.folds:
+            return casting
+        return _Casting(
+            predict=np.vstack([casting.predict, batch.arrives & plan.answers]),
+            score=np.vstack([casting.score, np.zeros_like(batch.arrives)]),
+            repeats=np.vstack([casting.repeats, batch.reveals]),
+        )
+
+    def _weights(self, batch: EventBatch, classes: list[str]) -> Floats | None:
+        by_name = self._plan.job.class_weight
+        if not by_name:
+            return batch.weights
+        # The last factor is for a missing label.
+        weights: Floats = np.array([by_name.get(name, 1.0) for name in classes] + [1.0])[
+            batch.label
+        ]
+        return weights if batch.weights is None else weights * batch.weights
+
+    def _count_to_markers(self, labels: Ints, repeats: Bytes, markers: list[ReportMarker]) -> Longs:
+        ends = np.array([0, *(marker.row for marker in markers), len(labels)])
+        trained, classes = np.empty((len(ends), len(repeats)), np.int64), np.empty_like(ends)
+        trained[0], classes[0] = self._trained, self.classes_seen
+        _count_between(ends, repeats, labels, trained, classes)
+        self._trained, self.classes_seen = trained[-1], int(classes[-1])
+        for marker, seen in zip(markers, classes[1:-1].tolist(), strict=True):
+            marker.classes = seen
+        return trained[1:-1]
+
+
+@kernel
+def _count_between(
+    ends: Longs, repeats: Bytes, labels: Ints, trained: Longs, classes: Longs
+) -> None:
+    """Carry the samples that each role has trained on, and the classes seen, from end to end."""
+    for marker in range(1, len(ends)):
+        for role in range(len(repeats)):
+            count, part = 0, repeats[role, ends[marker - 1] : ends[marker]]
+            for row in range(len(part)):
+                count += part[row] > 0
+            trained[marker, role] = trained[marker - 1, role] + count
+        seen, part_labels = classes[marker - 1], labels[ends[marker - 1] : ends[marker]]
+        for row in range(len(part_labels)):
+            seen = max(seen, part_labels[row] + 1)
+        classes[marker] = seen

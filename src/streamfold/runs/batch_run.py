@@ -1,0 +1,167 @@
+"""Batch validation of a finite file: fit each model afresh on every split."""
+
+from collections.abc import Iterator
+from importlib.util import find_spec
+from statistics import fmean, stdev
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streamfold.compiled.random import derive_key
+from streamfold.errors import StreamfoldError
+from streamfold.evaluation.batch_splits import Bootstrap, Split, resolve_method
+from streamfold.evaluation.metrics.positive import decision_rule
+from streamfold.learners.base import Learner, Names
+from streamfold.learners.catalog import Model, resolve_model
+from streamfold.persistence.loading import is_tree
+from streamfold.pipeline.learn import poll
+from streamfold.pipeline.plan import Plan
+from streamfold.pipeline.route.event_batch import EventBatch
+from streamfold.pipeline.route.intake import Intake
+from streamfold.pipeline.score import decided
+from streamfold.report.watcher import Watcher
+from streamfold.runs.outputs import Outlets, check_outputs
+from streamfold.schemas.arrays import Ints, Longs
+from streamfold.schemas.batch import BatchReport, BatchScores
+from streamfold.schemas.blocks import Events, Rows
+from streamfold.schemas.job import Job, is_topic
+from streamfold.streams.sources import open_file
+
+_BASELINE = "majority"
+# The chance that a row is in a bootstrap sample, 1 - 1/e, as Efron (1983) rounds it.
+_DRAWN = 0.632
+
+
+class _Errors(NamedTuple):
+    """One model's results so far."""
+
+    training: list[float]
+    test: list[float]
+    confusion: Longs
+
+
+class BatchRun:
+    """Reads the file and checks the method. Then go through `fit_splits`, and ask for `report`."""
+
+    def __init__(self, job: Job, method: str, watcher: Watcher) -> None:
+        self._method_spec, self._method = method, resolve_method(method)
+        if is_topic(job.source) or is_topic(job.rejected):
+            raise StreamfoldError("`validate` works on files. For topics, use `run`.")
+        check_outputs(job)
+        if find_spec("sklearn") is None:
+            raise StreamfoldError(
+                "`validate` needs scikit-learn; install streamfold[sklearn], the `sklearn` extra"
+            )
+        source = open_file(job)
+        self._plan = plan = Plan(job, source.schema, batch=True)
+        watcher.begin(source.schema)
+        self._intake = Intake(plan)
+        batches = [self._intake.blank()]
+        with Outlets(job, watcher) as outlets:
+            for block in source.blocks():
+                batch, _, rejections = self._intake.take(block)
+                batches.append(batch.take(np.flatnonzero(batch.reveals)))
+                outlets.reject(rejections)
+        self._table, self._classes = EventBatch.join(batches), self._intake.coder.classes.names
+        if len(self._table) < 2:
+            raise StreamfoldError(f"{job.source} needs at least two rows with a label.")
+        for name in {plan.job.positive, *plan.job.class_weight} - {None, *self._classes}:
+            raise StreamfoldError(f"The class {name!r} does not occur in {job.source}.")
+        self.splits = self._method.count(len(self._table))
+
+        factors = np.array([plan.job.class_weight.get(name, 1.0) for name in self._classes])
+        own = self._table.weights
+        self._table.weights = factors[self._table.label] * (1.0 if own is None else own)
+        self._seed = derive_key(job.seed, "splits") % 2**32
+        self._models = {_BASELINE: resolve_model(_BASELINE)} | {m.spec: m for m in plan.models}
+        shape = (len(self._classes), len(self._classes) + 1)
+        self._errors = {spec: _Errors([], [], np.zeros(shape, np.int64)) for spec in self._models}
+
+    def fit_splits(self) -> Iterator[Split]:
+        labels = self._table.label
+        for number, split in enumerate(self._method.splits(labels, self._seed), 1):
+            training = self._training(split.train, number)
+            for spec, errors in self._errors.items():
+                predicted = self._predict(self._fit(self._models[spec], training, number))
+                wrong = predicted != labels
+                errors.training.append(wrong[split.train].mean())
+                errors.test.append(wrong[split.test].mean())
+                # A null prediction is -1, the last column.
+                np.add.at(errors.confusion, (labels[split.test], predicted[split.test]), 1)
+            yield split
+
+    def report(self, with_rules: bool) -> BatchReport:
+        scores = {spec: self._scores(spec, with_rules) for spec in self._models}
+        specs = self._plan.job.models
+        return BatchReport(
+            samples=len(self._table),
+            rejected=self._intake.counts["rejected"],
+            unlabelled=self._intake.counts["unlabelled"],
+            method=self._method_spec,
+            splits=self.splits,
+            classes=self._classes,
+            models={spec: scores[spec] for spec in specs},
+            baselines={_BASELINE: scores[_BASELINE]},
+            ranking=sorted(specs, key=lambda spec: scores[spec].error),
+        )
+
+    def _scores(self, spec: str, with_rules: bool) -> BatchScores:
+        model, errors = self._models[spec], self._errors[spec]
+        training, test, rules = fmean(errors.training), fmean(errors.test), None
+        error = test
+        if isinstance(self._method, Bootstrap):
+            training = float(np.mean(self._predict(self._fit_all(model)) != self._table.label))
+            error = (1 - _DRAWN) * training + _DRAWN * test
+        if with_rules and is_tree(model):
+            schema, coded = self._plan.schema, self._intake.coder.categories
+            categories = [dictionary.names for dictionary in coded.values()]
+            names = Names(schema.numeric, schema.nominal, categories, self._classes)
+            rules = self._fit_all(model)[0].rules(names)
+        return BatchScores(
+            training_error=training,
+            test_error=test,
+            test_error_sd=stdev(map(float, errors.test)) if len(errors.test) > 1 else None,
+            error=error,
+            accuracy=1 - error,
+            kappa=_kappa(errors.confusion),
+            confusion=errors.confusion.tolist(),
+            rules=rules,
+        )
+
+    def _training(self, rows: Longs, number: int) -> Events:
+        """Shuffled, since a stream learner would take a file that is sorted by class for drift."""
+        batch = self._table.take(np.random.default_rng([self._seed, number]).permutation(rows))
+        assert batch.weights is not None
+        samples = np.arange(1, len(batch) + 1)
+        return Events(_features(batch), samples, batch.label, ~batch.reveals, batch.weights)
+
+    def _fit(self, model: Model, training: Events, number: int) -> list[Learner[Any]]:
+        schema, seed = self._plan.schema, self._plan.job.seed
+        names = schema.numeric + schema.nominal
+        members = [model.learner(schema.shape, seed, number, m, names) for m in range(model.units)]
+        poll(members, training, len(self._classes), model.units == 1)
+        return members
+
+    def _fit_all(self, model: Model) -> list[Learner[Any]]:
+        return self._fit(model, self._training(np.arange(len(self._table)), 0), 0)
+
+    def _predict(self, members: list[Learner[Any]]) -> Ints:
+        """Every row of the table."""
+        table, rows = self._table, len(self._table)
+        samples, hidden = np.arange(rows + 1, 2 * rows + 1), np.full_like(table.label, -1)
+        events = Events(_features(table), samples, hidden, table.reveals, np.zeros(rows))
+        votes, _ = poll(members, events, len(self._classes), len(members) == 1)
+        return decided(votes, decision_rule(self._plan.job, self._classes))[0]
+
+
+def _features(batch: EventBatch) -> Rows:
+    return Rows(batch.numbers, batch.categories, batch.words)
+
+
+def _kappa(confusion: Longs) -> float | None:
+    from sklearn.metrics import cohen_kappa_score
+
+    actual, predicted = confusion.nonzero()
+    if len({*actual, *predicted}) == 1:
+        return None
+    return float(cohen_kappa_score(actual, predicted, sample_weight=confusion[actual, predicted]))

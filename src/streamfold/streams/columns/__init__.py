@@ -1,0 +1,1 @@
+"""Typing the columns of a table, and converting them to a block."""

@@ -1,0 +1,115 @@
+"""A polars frame as a table: the rows of a frame, or of a Parquet, CSV or ARFF file."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import polars as pl
+
+from streamfold.schemas.arrays import Flags, Floats, Longs
+from streamfold.schemas.blocks import MISSING, Coded
+from streamfold.streams.columns.numbers import Notation, read_number
+from streamfold.streams.columns.packed_rows import take_coded
+from streamfold.streams.columns.table import Table
+
+
+@dataclass(kw_only=True)
+class FrameTable(Table):
+    # Its columns go by place, as polars would take a name such as ^a.*$ for a pattern.
+    frame: pl.DataFrame
+    notations: Mapping[str, Notation] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return self.frame.height
+
+    def numbers(self, names: Sequence[str]) -> Floats:
+        if not names:
+            return np.empty((len(self), 0))
+        columns = {str(place): self._as_numbers(name) for place, name in enumerate(names)}
+        numbers = pl.DataFrame(columns).to_numpy(order="c", writable=True)
+        # Adding 0 makes -0 and 0 one value.
+        numbers += 0.0
+        return numbers
+
+    def strings(self, name: str) -> pl.Series:
+        return as_text(self._column(name))
+
+    def texts(self, name: str) -> Coded:
+        column = self._column(name)
+        if column.dtype == pl.Enum:
+            return take_coded(coded(column), slice(None))
+        if column.dtype.is_integer():
+            # Spelling every number would take longer than learning from it.
+            values = column.unique(maintain_order=True).drop_nulls()
+            places = np.arange(len(values), dtype=np.int32)
+            codes = column.replace_strict(values, places, default=MISSING, return_dtype=pl.Int32)
+            return Coded(codes.to_numpy(writable=True), as_text(values).to_list())
+        return coded(as_text(column))
+
+    def text(self, name: str, row: int) -> str:
+        return as_text(self._column(name).slice(row, 1))[0] or ""
+
+    def raw(self, row: int) -> bytes:
+        values = {name: self.text(name, row) or None for name in self.names}
+        return pl.DataFrame([values]).write_ndjson().rstrip().encode()
+
+    def quoted(self, name: str) -> Flags:
+        column = self._column(name)
+        return (column.is_not_null() & (column.dtype == pl.String)).to_numpy()
+
+    def compound(self, name: str) -> Longs:
+        column = self._column(name)
+        return np.flatnonzero(column.is_not_null().to_numpy() if column.dtype.is_nested() else [])
+
+    def _column(self, name: str) -> pl.Series:
+        return self.frame.to_series(self.columns[name])
+
+    def _as_numbers(self, name: str) -> pl.Series:
+        column = self._column(name)
+        if column.dtype.is_integer() or column.dtype.is_float():
+            return column.cast(pl.Float64)
+        texts = plain = as_text(column)
+        notation = self.notations.get(name, Notation.PLAIN)
+        if notation == Notation.COMMA:
+            plain = texts.str.replace_many([",", "."], [".", ","])
+        numbers = plain.cast(pl.Float64, strict=False)
+        if numbers.null_count() > texts.null_count():
+            unread = numbers.is_null() & texts.is_not_null()
+            trimmed = plain.filter(unread).str.strip_chars().cast(pl.Float64, strict=False)
+            numbers.scatter(unread.arg_true(), trimmed)
+            unread = numbers.is_null() & texts.is_not_null()
+            odd = coded(texts.filter(unread))
+            values = np.array([read_number(text, notation) for text in odd.names], np.float64)
+            numbers.scatter(unread.arg_true(), values[odd.codes])
+        return numbers
+
+
+def coded(texts: pl.Series) -> Coded:
+    """The first rows mostly have every name, which spares a pass over the others."""
+    if texts.dtype != pl.Enum:
+        missing = texts.null_count()
+        for source in (texts.head(256), texts):
+            names = source.unique(maintain_order=True).drop_nulls()
+            if (cast := texts.cast(pl.Enum(names), strict=False)).null_count() == missing:
+                break
+        texts = cast
+    assert isinstance(texts.dtype, pl.Enum)
+    codes = texts.to_physical().cast(pl.Int32)
+    # `fill_null` waits its turn in polars' thread pool, even with nothing to fill.
+    codes = codes.fill_null(MISSING) if codes.has_nulls() else codes
+    return Coded(codes.to_numpy(writable=True), texts.dtype.categories.to_list())
+
+
+def as_text(column: pl.Series) -> pl.Series:
+    if column.dtype == pl.String:
+        return column
+    if column.dtype.is_nested():
+        return pl.Series(column.name, dtype=pl.String).extend_constant(None, len(column))
+    if column.dtype == pl.Object:
+        texts = [None if value is None else str(value) for value in column]
+        return pl.Series(column.name, texts, pl.String)
+    if column.dtype == pl.Binary:
+        return column.bin.encode("hex")
+    if column.dtype == pl.Duration:
+        return (column.dt.total_microseconds() / 1e6).cast(pl.String)
+    return (column.fill_nan(None) if column.dtype.is_float() else column).cast(pl.String)
