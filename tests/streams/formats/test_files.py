@@ -137,7 +137,7 @@ def test_a_change_after_the_inferred_rows_is_never_misread(tmp_path):
         ("a,y\ncafé,p\n".encode("cp1252"), "Line 2 .* not UTF-8"),
         (CLEAN.encode("utf-16"), "UTF-16"),
         (b"PK\x03\x04....", "spreadsheet"),
-        (gzip.compress(CLEAN.encode())[:-12], "cut short"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-12], "cut short"),
         (b"PAR1\x15 and no more", "Cannot read"),
         ('[{"a": 1, "y": 2}]', "JSON array"),
         ("a;y\n1,234;p\n2,500;q\n", "'1,234' in the column 'a'.*--decimal"),
