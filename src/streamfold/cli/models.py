@@ -11,11 +11,11 @@ def models(
 ) -> None:
     """List the models and validation schemes, with their options."""
     from streamfold.evaluation.schemes import SCHEMES
-    from streamfold.learners.catalog import LEARNERS, learner_type
+    from streamfold.learners.catalog import installed_learners, learner_type
     from streamfold.report.terminal import print_options
     from streamfold.schemas.spec import spec_name
 
-    names = [*LEARNERS, *SCHEMES]
+    names = [*installed_learners(), *SCHEMES]
     for shown in [spec_name(name, names, "model or scheme")] if name else names:
         if shown in SCHEMES:
             print_options(f"--validation {shown}", _summary(SCHEMES[shown]), SCHEMES[shown])

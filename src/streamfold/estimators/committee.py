@@ -4,7 +4,7 @@ from typing import Any
 
 from streamfold.errors import StreamfoldError
 from streamfold.learners.catalog import resolve_model
-from streamfold.pipeline.learn import poll
+from streamfold.learners.group import sum_votes as poll
 from streamfold.schemas import codec
 from streamfold.schemas.arrays import Floats, State
 from streamfold.schemas.blocks import Events

@@ -10,8 +10,8 @@ from streamfold.errors import StreamfoldError
 from streamfold.evaluation.metrics.positive import decision_rule
 from streamfold.learners.base import Learner, Names
 from streamfold.learners.catalog import Model, resolve_model
+from streamfold.learners.group import sum_votes as poll
 from streamfold.persistence.model_file import Memory, SavedModel, model_file, saved_models
-from streamfold.pipeline.learn import poll
 from streamfold.pipeline.route.coding import Coder
 from streamfold.pipeline.score import decided
 from streamfold.schemas.blocks import Events, PackedBlock, Predictions

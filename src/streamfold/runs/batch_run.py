@@ -13,8 +13,8 @@ from streamfold.evaluation.batch_splits import Bootstrap, Split, resolve_method
 from streamfold.evaluation.metrics.positive import decision_rule
 from streamfold.learners.base import Learner, Names
 from streamfold.learners.catalog import Model, resolve_model
+from streamfold.learners.group import sum_votes as poll
 from streamfold.persistence.loading import is_tree
-from streamfold.pipeline.learn import poll
 from streamfold.pipeline.plan import Plan
 from streamfold.pipeline.route.event_batch import EventBatch
 from streamfold.pipeline.route.intake import Intake
