@@ -148,11 +148,11 @@ def test_loading_a_large_forest_takes_less_than_twice_its_size(tmp_path):
     assert path.stat().st_size > 50e6
     script = """
 import pathlib, sys, tracemalloc
-from streamfold.persistence.loading import LoadedModel, SavedModel, resolve_model
+from streamfold.persistence.loading import SavedModel, load_members, resolve_model
 saved = SavedModel(pathlib.Path(sys.argv[1]))
 resolve_model(saved.header.spec).learner(saved.header.schema.shape, 1)
 tracemalloc.start()
-model = LoadedModel(saved)
+model = load_members(saved)
 print(tracemalloc.get_traced_memory()[1])
 """
     peak = int(subprocess.check_output([sys.executable, "-c", script, path]))

@@ -10,7 +10,7 @@ import typer
 from streamfold.errors import StreamfoldError
 
 if TYPE_CHECKING:
-    from streamfold.persistence.loading import LoadedModel
+    from streamfold.persistence.model_file import SavedModel
 
 Saved = Annotated[
     Path, typer.Argument(metavar="MODEL", help="A saved model, or the folder given to --save.")
@@ -29,6 +29,7 @@ def predict(
     ] = None,
 ) -> None:
     """Classify a file's rows with a saved model, as CSV on standard output."""
+    from streamfold.pipeline.predictor import Predictor
     from streamfold.report.live import LiveView
     from streamfold.report.predictions import write_answers
     from streamfold.schemas.job_file import make_job
@@ -36,7 +37,7 @@ def predict(
 
     if hasattr(signal, "SIGPIPE"):
         signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # `| head` is not an error
-    loaded, view, first = _load(saved, model), LiveView(), True
+    loaded, view, first = Predictor(_choose(saved, model), [model or ""]), LiveView(), True
     for block in open_file(make_job({"source": file, "decimal": decimal}), loaded.schema).blocks():
         for rejection in block.rejections:
             view.reject(rejection)
@@ -46,21 +47,21 @@ def predict(
 
 def rules(saved: Saved, model: Choice = None) -> None:
     """Print a saved tree as IF-THEN rules."""
+    from streamfold.persistence.loading import saved_rules
     from streamfold.report.terminal import printable
 
-    lines = _load(saved, model).rules()
+    lines = saved_rules(_choose(saved, model), [model or ""])
     if not lines:
         raise StreamfoldError(f"{saved} is not a single trained tree, so it has no rules.")
     print("\n".join(map(printable, lines)))
 
 
-def _load(place: Path, spec: str | None) -> "LoadedModel":
-    from streamfold.persistence.loading import LoadedModel
+def _choose(place: Path, spec: str | None) -> "SavedModel":
     from streamfold.persistence.model_file import saved_models
 
     found = {saved.header.spec: saved for saved in saved_models(place)}
     if spec is None and len(found) == 1:
-        return LoadedModel(found.popitem()[1])
+        return found.popitem()[1]
     if spec not in found:
         raise StreamfoldError(f"Choose a model of {place} with --model: {', '.join(found)}.")
-    return LoadedModel(found[spec], trusted=[spec])
+    return found[spec]

@@ -115,7 +115,7 @@ def learner_type(spec: str) -> type[Learner[Any]]:
 
 
 def runs_user_code(spec: str) -> bool:
-    """Tell whether only the user may name this model. An import path is not imported to find out."""
+    """Tell whether only the user may name this model, without importing an import path."""
     return "." in spec.partition(":")[0] or learner_type(spec).runs_user_code
 
 

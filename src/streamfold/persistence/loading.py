@@ -1,97 +1,53 @@
-"""Using saved models: to predict, to read as rules, or to go on learning."""
+"""Opening saved models, and what a job takes from them."""
 
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from streamfold.errors import StreamfoldError
-from streamfold.evaluation.metrics.positive import decision_rule
-from streamfold.learners.base import Learner, Names
-from streamfold.learners.catalog import Model, resolve_model
-from streamfold.learners.group import sum_votes as poll
-from streamfold.persistence.model_file import Memory, SavedModel, model_file, saved_models
-from streamfold.pipeline.route.coding import Coder
-from streamfold.pipeline.score import decided
-from streamfold.schemas.blocks import Events, PackedBlock, Predictions
+from streamfold.learners.base import Names
+from streamfold.learners.catalog import resolve_model, runs_user_code
+from streamfold.learners.group import MemberGroup
+from streamfold.persistence.model_file import RouteMemory, SavedModel, model_file, saved_models
 from streamfold.schemas.features import Schema
 from streamfold.schemas.job import Job
 
 
-class LoadedModel:
-    """A saved model that predicts and learns nothing more."""
-
-    def __init__(self, saved: SavedModel, trusted: Collection[str] = ()) -> None:
-        header = saved.header
-        self.schema, self._memory = header.schema, header.memory
-        self._model = model = _trusted_model(saved, trusted)
-        self._coder = Coder(self.schema)
-        self._coder.restore(self._memory.dictionaries)
-        self.classes = self._coder.classes.names
-        job = Job(source="", positive=header.positive, threshold=header.threshold)
-        self._rule = decision_rule(job, self.classes)
-        self._members: list[Learner[Any]] = []
-        for member in range(model.units):
-            features = self.schema.numeric + self.schema.nominal
-            self._members.append(model.learner(self.schema.shape, header.seed, 0, member, features))
-            self._members[-1].restore(saved.member(member))
-        self._predicted = 0
-
-    def predict(self, block: PackedBlock) -> Predictions:
-        """Samples are numbered from 1. Their labels are the block's own, so they are left out."""
-        count, before = len(block), self._predicted
-        self._predicted += count
-        sample, no_labels = np.arange(before, before + count) + 1, np.full(count, -1, np.int32)
-        events = Events(
-            self._coder.rows(block),
-            self._memory.samples + sample,
-            no_labels,
-            np.ones(count, np.bool_),
-            np.zeros(count),
-        )
-        votes, _ = poll(self._members, events, len(self.classes), len(self._members) == 1)
-        predicted, probabilities = decided(votes, self._rule)
-        return Predictions(
-            model=self._model.spec,
-            role=0,
-            classes=self.classes,
-            sample=sample,
-            label=no_labels,
-            predicted=predicted,
-            probabilities=probabilities,
-        )
-
-    def rules(self) -> list[str]:
-        return self._members[0].rules(names_of(self.schema, self._memory))
+def load_members(saved: SavedModel, trusted: Collection[str] = ()) -> MemberGroup:
+    _require_trust(saved, trusted)
+    header = saved.header
+    group = MemberGroup(resolve_model(header.spec), header.schema, header.seed)
+    group.restore(map(saved.member, range(len(group.members))))
+    return group
 
 
-def names_of(schema: Schema, memory: Memory) -> Names:
+def saved_rules(saved: SavedModel, trusted: Collection[str] = ()) -> list[str]:
+    names = names_of(saved.header.schema, saved.memory)
+    return load_members(saved, trusted).members[0].rules(names)
+
+
+def names_of(schema: Schema, memory: RouteMemory) -> Names:
     categories = [memory.dictionaries["categories"][name] for name in schema.nominal]
     return Names(schema.numeric, schema.nominal, categories, memory.dictionaries["classes"])
 
 
-def is_tree(model: Model) -> bool:
-    return model.units == 1 and model.learner_type.rules is not Learner.rules
-
-
 def saved_trees(place: Path, specs: Collection[str]) -> Iterator[tuple[str, list[str]]]:
-    """The rules of those of the saved models that are trees and are among `specs`."""
+    """Yield the rules of each saved tree that is among `specs`."""
     for saved in saved_models(place):
         spec = saved.header.spec
-        if spec in specs and is_tree(resolve_model(spec)):
-            yield spec, LoadedModel(saved).rules()
+        if spec in specs and resolve_model(spec).is_tree:
+            yield spec, saved_rules(saved, specs)
 
 
 def defaults_from_saved(place: Path, named: Collection[str]) -> dict[str, Any]:
-    """The keys that a job takes from the models that it loads, unless it sets them itself."""
+    """Read the keys that a job takes from the models that it loads, unless it sets them."""
     found = [SavedModel(model_file(place, spec)) for spec in named] or saved_models(place)
     first = found[0].header
     for saved, spec in zip(found, named, strict=False):
         if saved.header.spec != spec:
             raise StreamfoldError(f"{saved.path} holds {saved.header.spec!r}, not {spec!r}.")
     for saved in found:
-        _trusted_model(saved, named)
+        _require_trust(saved, named)
         if (saved.memory.run, saved.memory.samples) != (first.memory.run, first.memory.samples):
             raise StreamfoldError(
                 f"{found[0].path} and {saved.path} were saved by different runs, so they cannot "
@@ -107,7 +63,7 @@ def defaults_from_saved(place: Path, named: Collection[str]) -> dict[str, Any]:
 
 
 def stored_schema(job: Job) -> Schema | None:
-    """The schema of the models that the job goes on from, if it does."""
+    """Read the schema of the models that the job loads, and check the job against it."""
     if job.load is None:
         return None
     schema = SavedModel(model_file(Path(job.load), job.models[0])).header.schema
@@ -128,11 +84,10 @@ def stored_schema(job: Job) -> Schema | None:
     return schema
 
 
-def _trusted_model(saved: SavedModel, trusted: Collection[str]) -> Model:
-    model = resolve_model(saved.header.spec)
-    if model.learner_type.runs_user_code and model.spec not in trusted:
+def _require_trust(saved: SavedModel, trusted: Collection[str]) -> None:
+    spec = saved.header.spec
+    if spec not in trusted and runs_user_code(spec):
         raise StreamfoldError(
-            f"{saved.path} holds a pickled Python model, and loading it would run code from the "
-            f"file. If you trust the file, name the model yourself: --model {model.spec!r}"
+            f"{saved.path} holds a pickled or imported Python model, and loading it would run "
+            f"code from the file. If you trust the file, name the model yourself: --model {spec!r}"
         )
-    return model

@@ -22,7 +22,7 @@ SUFFIX = ".streamfold"
 _ARRAY = 1
 
 
-class Memory(msgspec.Struct, kw_only=True):
+class RouteMemory(msgspec.Struct, kw_only=True):
     """What route knew: enough to prepare new rows as the model's own were, and to go on."""
 
     run: str
@@ -31,13 +31,13 @@ class Memory(msgspec.Struct, kw_only=True):
     baselines: dict[str, Any]
 
 
-class Header(msgspec.Struct, kw_only=True):
+class Header(msgspec.Struct):
     spec: str
     seed: int
     positive: str | None
     threshold: float | None
     schema: Schema
-    memory: Memory
+    memory: RouteMemory
 
 
 class SavedModel:

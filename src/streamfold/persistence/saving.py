@@ -1,27 +1,25 @@
 """Saving a job's models, on either engine."""
 
-from collections.abc import Callable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
-from streamfold.persistence.model_file import Header, Memory, write_model
-from streamfold.pipeline.plan import Plan, Unit
-from streamfold.schemas.arrays import State
+from streamfold.learners.base import Learner
+from streamfold.persistence.model_file import Header, RouteMemory, write_model
+from streamfold.schemas.features import Schema
+from streamfold.schemas.job import Job
 
 
 def save_models(
-    folder: Path, plan: Plan, memory: Memory, state_of: Callable[[Unit], State]
+    folder: Path,
+    job: Job,
+    schema: Schema,
+    memory: RouteMemory,
+    members: Mapping[str, Iterable[Learner[Any]]],
 ) -> list[Path]:
+    """Write a file for each SPEC in `members`."""
     paths = []
-    for model in plan.models:
-        role = plan.kept_role(model.spec)
-        header = Header(
-            spec=model.spec,
-            seed=plan.job.seed,
-            positive=plan.job.positive,
-            threshold=plan.job.threshold,
-            schema=plan.schema,
-            memory=memory,
-        )
-        members = (state_of(Unit(model.spec, role, member)) for member in range(model.units))
-        paths.append(write_model(folder, header, members))
+    for spec, learners in members.items():
+        header = Header(spec, job.seed, job.positive, job.threshold, schema, memory)
+        paths.append(write_model(folder, header, (learner.state() for learner in learners)))
     return paths

@@ -46,4 +46,6 @@ class LocalEngine:
         return next(shard.learners[unit] for shard in self._shards if unit in shard.learners)
 
     def save(self, folder: Path) -> None:
-        save_models(folder, self._plan, self.router.memory(), lambda u: self.learner(u).state())
+        plan = self._plan
+        members = {model.spec: map(self.learner, plan.kept_units(model)) for model in plan.models}
+        save_models(folder, plan.job, plan.schema, self.router.memory(), members)

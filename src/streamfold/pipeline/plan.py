@@ -73,6 +73,10 @@ class Plan:
         """The role to save or show: the one that learns from every label, or else the first."""
         return self.serving_role if self.roles_of(spec) > self.serving_role else 0
 
+    def kept_units(self, model: Model) -> list[Unit]:
+        role = self.kept_role(model.spec)
+        return [Unit(model.spec, role, member) for member in range(model.units)]
+
     def units_by_shard(self, placement: dict[str, int], shards: int) -> dict[int, list[Unit]]:
         """Deals each model's units out to the shards in turn. Empty shards are left out."""
         held = defaultdict(list)
@@ -130,11 +134,7 @@ class Plan:
                     f"{model.spec!r} learns from a whole file at once, not from a stream. "
                     "Use it with `streamfold validate`, or choose hoeffding-tree."
                 )
-            if self.schema.text and not model.reads_text:
-                raise StreamfoldError(
-                    f"{model.spec!r} cannot use the text column {self.schema.text[0]!r}. "
-                    "Choose multinomial-nb, logistic or svm, or leave the column out."
-                )
+            model.check(self.schema)
 
 
 def _with_class_names(job: Job) -> Job:

@@ -14,7 +14,6 @@ from streamfold.evaluation.metrics.positive import decision_rule
 from streamfold.learners.base import Learner, Names
 from streamfold.learners.catalog import Model, resolve_model
 from streamfold.learners.group import sum_votes as poll
-from streamfold.persistence.loading import is_tree
 from streamfold.pipeline.plan import Plan
 from streamfold.pipeline.route.event_batch import EventBatch
 from streamfold.pipeline.route.intake import Intake
@@ -112,7 +111,7 @@ class BatchRun:
         if isinstance(self._method, Bootstrap):
             training = float(np.mean(self._predict(self._fit_all(model)) != self._table.label))
             error = (1 - _DRAWN) * training + _DRAWN * test
-        if with_rules and is_tree(model):
+        if with_rules and model.is_tree:
             schema, coded = self._plan.schema, self._intake.coder.categories
             categories = [dictionary.names for dictionary in coded.values()]
             names = Names(schema.numeric, schema.nominal, categories, self._classes)

@@ -8,7 +8,7 @@ import msgspec
 from streamfold.cluster.local.runner import run_on_flink
 from streamfold.evaluation.reporting.points import point_of
 from streamfold.learners.catalog import resolve_model
-from streamfold.persistence.loading import is_tree, saved_trees
+from streamfold.persistence.loading import saved_trees
 from streamfold.report.curves import Curves
 from streamfold.report.watcher import Watcher
 from streamfold.runs.outputs import Outlets
@@ -38,7 +38,7 @@ def follow_flink_run(job: Job, watcher: Watcher) -> Result:
 
     with tempfile.TemporaryDirectory() as scratch, Outlets(job, watcher) as outlets:
         # A tree can leave the job only as a saved model.
-        if job.report and not job.save and any(is_tree(resolve_model(spec)) for spec in job.models):
+        if job.report and not job.save and any(resolve_model(spec).is_tree for spec in job.models):
             job = msgspec.structs.replace(job, save=scratch)
         report = run_on_flink(job, on_schema, on_result)
         rules = dict(saved_trees(Path(job.save), job.models)) if job.save else {}

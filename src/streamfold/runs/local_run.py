@@ -10,7 +10,7 @@ from typing import Any
 
 from streamfold.cluster.extra import require_flink_extra
 from streamfold.evaluation.reporting.reading import Reading
-from streamfold.persistence.loading import is_tree, names_of, stored_schema
+from streamfold.persistence.loading import names_of, stored_schema
 from streamfold.pipeline.local_engine import LocalEngine
 from streamfold.pipeline.plan import Plan, Unit
 from streamfold.pipeline.route.router import Routed
@@ -58,7 +58,7 @@ def run_locally(job: Job, watcher: Watcher, data: Any, with_curves: bool) -> Res
 
     def read_rules() -> dict[str, list[str]]:
         names = names_of(plan.schema, engine.router.memory())
-        trees = (model.spec for model in plan.models if is_tree(model))
+        trees = (model.spec for model in plan.models if model.is_tree)
         return {
             spec: engine.learner(Unit(spec, plan.kept_role(spec), 0)).rules(names) for spec in trees
         }

@@ -8,8 +8,8 @@ import pytest
 from msgspec.structs import replace
 
 from streamfold.operators.state.savepoint import save_models
-from streamfold.persistence.loading import LoadedModel
 from streamfold.persistence.model_file import SavedModel
+from streamfold.pipeline.predictor import Predictor
 from streamfold.schemas.job import Job
 from streamfold.streams.sources import open_frame
 from tests.operators import rig
@@ -33,7 +33,7 @@ def test_its_models_open_without_pickle_and_still_predict(release, tmp_path, mon
     unseen = rows(STOPPED_AT, STOPPED_AT + 200)
     assert len(paths) == 4
     for path in paths:
-        model = LoadedModel(SavedModel(path))
+        model = Predictor(SavedModel(path))
         (block,) = open_frame(unseen.drop("label"), Job(source="-"), model.schema).blocks()
         predicted = [model.classes[code] for code in model.predict(block).predicted]
         assert (unseen["label"] == predicted).mean() > 0.8, path.name

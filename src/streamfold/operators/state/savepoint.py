@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from streamfold.errors import StreamfoldError
 from streamfold.learners.base import Learner
-from streamfold.learners.catalog import resolve_model
+from streamfold.learners.catalog import runs_user_code
 from streamfold.operators.state.journal import MAGIC, AnyStep, Frame, rebuild
 from streamfold.operators.steps import LearnStep, RouteStep
 from streamfold.persistence import saving
@@ -48,7 +48,7 @@ class StoredJob:
 
     def _vet(self, job: Job) -> None:
         for spec in job.models:
-            if not self._trusted and resolve_model(spec).learner_type.runs_user_code:
+            if not self._trusted and runs_user_code(spec):
                 raise StreamfoldError(
                     f"{self._folder} holds {spec!r}, a pickled Python model, and opening it would "
                     "run code from the file. If you trust the file, add --trust."
@@ -84,15 +84,12 @@ def save_models(place: str | Path, folder: str | Path, trusted: bool = False) ->
     for shard in router.busy_shards:
         if (held := stored.rebuild(LearnStep, shard)) is not None:
             learners |= held[0].shard.learners
+    plan = Plan(launch.job, launch.schema)
     try:
-        return saving.save_models(
-            Path(folder),
-            Plan(launch.job, launch.schema),
-            router.memory(),
-            lambda unit: learners[unit].state(),
-        )
+        members = {m.spec: [learners[unit] for unit in plan.kept_units(m)] for m in plan.models}
     except KeyError:
         raise StreamfoldError(f"{place} holds no models: its job had not yet learnt.") from None
+    return saving.save_models(Path(folder), plan.job, plan.schema, router.memory(), members)
 
 
 def _check_outputs(before: Job, now: Job) -> None:

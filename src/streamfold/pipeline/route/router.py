@@ -9,7 +9,7 @@ import numpy as np
 
 from streamfold.evaluation.reporting.schedule import reports_due
 from streamfold.evaluation.schemes import Chunks, Holdout
-from streamfold.persistence.model_file import Memory, SavedModel, model_file
+from streamfold.persistence.model_file import RouteMemory, SavedModel, model_file
 from streamfold.pipeline.plan import Plan
 from streamfold.pipeline.route.dispatch import Dispatcher
 from streamfold.pipeline.route.event_batch import EventBatch
@@ -83,8 +83,8 @@ class Router:
             self._kept.latest(0)
         return Routed(blocks, [])
 
-    def memory(self) -> Memory:
-        return Memory(
+    def memory(self) -> RouteMemory:
+        return RouteMemory(
             run=self._dispatcher.run,
             samples=self._intake.latest,
             dictionaries=self._intake.coder.state(),
