@@ -38,7 +38,7 @@ def generate(
         str | None, typer.Option(metavar="kafka://...", help="Send the labels to this topic.")
     ] = None,
     label_delay: Annotated[
-        int, typer.Option(min=0, metavar="N", help="Samples by which a label trails its own.")
+        int, typer.Option(min=0, metavar="N", help="Samples between a sample and its label.")
     ] = 1000,
     only_label: Annotated[
         str | None, typer.Option(metavar="CLASS", help="Send the labels of this class alone.")
@@ -66,10 +66,7 @@ def generate(
         write_file(frames, destination)
     else:
         require_flink_extra("writing to Kafka")
-        from streamfold.streams.generators.delayed_labels import (
-            LateLabels,
-            produce_with_late_labels,
-        )
+        from streamfold.streams.generators import delayed_labels
         from streamfold.streams.kafka.fill import produce
 
         security = (load_job(job_file, source=destination) if job_file else Job(source=spec)).kafka
@@ -77,7 +74,7 @@ def generate(
             records = map(frame_records, frames)
             produce(records, destination, security, partitions=partitions, rate=rate)
         else:
-            late = LateLabels(labels, label_delay, only_label)
-            produce_with_late_labels(frames, destination, late, security, partitions, rate)
+            delayed = delayed_labels.DelayedLabels(labels, label_delay, only_label)
+            delayed_labels.produce_both(frames, destination, delayed, security, partitions, rate)
     if destination != "-":
         print_status(f"{count:,} samples written to {destination}")

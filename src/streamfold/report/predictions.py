@@ -1,4 +1,4 @@
-"""Predictions as CSV that is safe to open in a spreadsheet."""
+"""Write predictions as CSV that is safe to open in a spreadsheet."""
 
 import re
 import struct
@@ -20,7 +20,7 @@ _NUMBER = r"^[+-][0-9.]*$"
 
 
 class PredictionsFile:
-    """The header needs every class, so predictions wait in a temporary file until the end."""
+    """Writes a run's predictions at its end, when all the classes for the header are known."""
 
     def __init__(self, path: str | Path) -> None:
         self._path = Path(path)
@@ -58,29 +58,29 @@ class PredictionsFile:
 
     def _frame(self, predictions: Predictions) -> pl.DataFrame:
         return pl.DataFrame({"sample": predictions.sample}).with_columns(
-            pl.lit(as_cell(predictions.model)).alias("model"),
+            pl.lit(_escaped(predictions.model)).alias("model"),
             pl.lit(predictions.role).alias("fold"),
             _named("label", predictions.label, self._classes),
-            *_answer_columns(predictions, self._classes),
+            *_prediction_columns(predictions, self._classes),
         )
 
 
-def write_answers(file: BinaryIO, block: PackedBlock, answers: Predictions, header: bool) -> None:
-    """A saved model's predictions. `line` ties each to its row, even after a rejected one."""
-    columns = [pl.Series("sample", answers.sample)]
+def write_answers(file: BinaryIO, block: PackedBlock, predicted: Predictions, header: bool) -> None:
+    """Write a saved model's predictions, each with the `line` of its row in the input."""
+    columns = [pl.Series("sample", predicted.sample)]
     if block.lines is not None:
         columns.append(pl.Series("line", block.lines))
     if block.ids is not None:
         ids = series_of(block.ids).alias("id")
-        runs = ids.str.contains(_FORMULA) & ~ids.str.contains(_NUMBER)
-        columns.append(ids.zip_with(~runs, "'" + ids))
+        is_formula = ids.str.contains(_FORMULA) & ~ids.str.contains(_NUMBER)
+        columns.append(ids.zip_with(~is_formula, "'" + ids))
     columns.append(_named("label", block.labels.codes, block.labels.names))
-    frame = pl.DataFrame([*columns, *_answer_columns(answers, answers.classes)])
+    frame = pl.DataFrame([*columns, *_prediction_columns(predicted, predicted.classes)])
     frame.write_csv(file, include_header=header)
 
 
-def _answer_columns(predictions: Predictions, classes: list[str]) -> Iterator[pl.Series]:
-    """The prediction, and a probability per class. A null prediction has empty cells."""
+def _prediction_columns(predictions: Predictions, classes: list[str]) -> Iterator[pl.Series]:
+    """Yield the predicted class and each class's probability, empty for a null prediction."""
     yield _named("prediction", predictions.predicted, classes)
     probabilities = grown(predictions.probabilities, (0, len(classes)))
     null = pl.Series(predictions.predicted == MISSING)
@@ -89,10 +89,10 @@ def _answer_columns(predictions: Predictions, classes: list[str]) -> Iterator[pl
 
 
 def _named(title: str, codes: Ints, names: list[str]) -> pl.Series:
-    # MISSING counts from the end.
-    return pl.Series(title, [*map(as_cell, names), None], pl.String).gather(codes)
+    # MISSING is -1, so it picks the None at the end.
+    return pl.Series(title, [*map(_escaped, names), None], pl.String).gather(codes)
 
 
-def as_cell(text: str) -> str:
-    """A spreadsheet would run text such as =1+1; a leading apostrophe keeps it text."""
+def _escaped(text: str) -> str:
+    """Put an apostrophe before text that a spreadsheet would run, such as =1+1."""
     return f"'{text}" if re.match(_FORMULA, text) and not re.fullmatch(_NUMBER, text) else text

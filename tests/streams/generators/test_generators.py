@@ -157,7 +157,7 @@ def test_the_command_lists_generators_and_writes_to_standard_output():
 
 
 @pytest.mark.cluster
-def test_late_labels_go_to_a_topic_of_their_own(kafka):
+def test_delayed_labels_go_to_a_topic_of_their_own(kafka):
     def records(topic):
         consumer, partition = KafkaConsumer(bootstrap_servers=kafka), TopicPartition(topic, 0)
         consumer.assign([partition])

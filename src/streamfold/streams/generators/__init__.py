@@ -7,11 +7,9 @@ import polars as pl
 
 from streamfold.schemas.spec import spec_name, spec_options
 from streamfold.streams.generators.fixed_concepts import Agrawal, Led, Sea
-from streamfold.streams.generators.generator import TARGET, Generator
+from streamfold.streams.generators.generator import Generator
 from streamfold.streams.generators.geometric import Hyperplane, RandomRbf
 from streamfold.streams.generators.simulated import Fraud, Topics
-
-__all__ = ["GENERATORS", "TARGET", "generate", "stream_length"]
 
 GENERATORS: dict[str, type[Generator[Any]]] = {
     "sea": Sea,
@@ -25,12 +23,18 @@ GENERATORS: dict[str, type[Generator[Any]]] = {
 
 
 def generate(spec: str, count: int | None = None, seed: int = 1) -> Iterator[pl.DataFrame]:
-    """Frames of `count` samples in all, or of the SPEC's `samples`. The last column is `class`.
+    """Generate a stream as frames, whose last column is `class`.
+
+    Parameters
+    ----------
+    spec : the generator and its options.
+    count : the number of samples; by default, the SPEC's `samples`.
+    seed : fixes the stream.
 
     >>> next(generate("sea:noise=0.1", 5)).shape
     (5, 4)
     """
-    return _first(_build(spec, seed).pages(), stream_length(spec) if count is None else count)
+    return _first(_build(spec, seed).batches(), stream_length(spec) if count is None else count)
 
 
 def stream_length(spec: str) -> int:
@@ -42,8 +46,8 @@ def _build(spec: str, seed: int) -> Generator[Any]:
     return kind(spec_options(spec, kind.options_type), seed)
 
 
-def _first(pages: Iterator[pl.DataFrame], count: int) -> Iterator[pl.DataFrame]:
+def _first(batches: Iterator[pl.DataFrame], count: int) -> Iterator[pl.DataFrame]:
     while count > 0:
-        page = next(pages).head(count)
-        count -= page.height
-        yield page
+        batch = next(batches).head(count)
+        count -= batch.height
+        yield batch

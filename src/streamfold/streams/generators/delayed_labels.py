@@ -1,4 +1,4 @@
-"""Generated frames as samples on one topic, and their labels, later, on another."""
+"""Write generated samples to one topic, and their labels, after a delay, to another."""
 
 from collections.abc import Iterator
 from typing import NamedTuple, cast
@@ -12,21 +12,19 @@ from streamfold.streams.generators.generator import TARGET
 from streamfold.streams.kafka.fill import paced
 from streamfold.streams.kafka.writer import TopicWriter
 
-_STEP = 1000
+_BATCH_ROWS = 1000
 
 
-class LateLabels(NamedTuple):
+class DelayedLabels(NamedTuple):
     topic: str
-    # A label is sent once this many more samples have been.
-    delay: int
-    # The one class whose labels are sent, if not all are.
-    only: str | None
+    delay: int  # samples sent between a sample and its label
+    only: str | None  # if set, only this class's labels are sent
 
 
-def produce_with_late_labels(
+def produce_both(
     frames: Iterator[pl.DataFrame],
     topic: str,
-    labels: LateLabels,
+    labels: DelayedLabels,
     security: KafkaSecurity,
     partitions: int,
     rate: float | None,
@@ -47,7 +45,7 @@ def produce_with_late_labels(
 
 
 def _as_records(frames: Iterator[pl.DataFrame], only: str | None) -> Iterator[pl.Series]:
-    """Pairs of a sample and its label, which is null if it is never to be sent."""
+    """Pair each sample's record with its label's, which is null if it is not to be sent."""
     done = 0
     for frame in frames:
         classes = cast(pl.Enum, frame[TARGET].dtype).categories.to_list()
@@ -56,13 +54,8 @@ def _as_records(frames: Iterator[pl.DataFrame], only: str | None) -> Iterator[pl
         if "id" not in frame.columns:
             frame = frame.with_row_index("id", done + 1)
         done += frame.height
-        pairs = pl.DataFrame(
-            {
-                "sample": frame_records(frame.drop(TARGET)),
-                "label": frame_records(frame.select("id", label=TARGET)),
-            }
-        )
+        labels = frame_records(frame.select("id", label=TARGET))
+        pairs = pl.DataFrame({"sample": frame_records(frame.drop(TARGET)), "label": labels})
         if only is not None:
             pairs = pairs.with_columns(label=pl.when(frame[TARGET] == only).then("label"))
-        for part in pairs.iter_slices(_STEP):
-            yield part.to_struct()
+        yield from (part.to_struct() for part in pairs.iter_slices(_BATCH_ROWS))

@@ -1,4 +1,4 @@
-"""Generated frames as a file, or as JSON records."""
+"""Write generated frames to a file, or encode them as JSON records."""
 
 import gzip
 import sys
@@ -16,12 +16,12 @@ _FORMATS = (".csv", ".tsv", ".jsonl", ".ndjson", ".arff", ".parquet")
 
 
 def frame_records(frame: pl.DataFrame) -> pl.Series:
-    """Each row as one JSON object, in a series of Binary."""
+    """Encode each row as one JSON object, in a series of Binary."""
     return frame.select(value=pl.struct(pl.all()).struct.json_encode().cast(pl.Binary)).to_series()
 
 
 def write_file(frames: Iterator[pl.DataFrame], destination: str) -> None:
-    """In the format that the name ends with. `-` is CSV on standard output."""
+    """Write the frames in the format of the file's suffix. `-` is CSV on standard output."""
     if destination == "-":
         _write(frames, ".csv", sys.stdout.buffer)
         return
@@ -46,6 +46,7 @@ def _write(frames: Iterator[pl.DataFrame], suffix: str, file: IO[bytes]) -> None
         return
     if suffix == ".arff":
         file.write(_arff_header(first.schema).encode())
+    quote = suffix == ".arff" and pl.String in first.dtypes
     for frame in frames:
         if suffix in (".jsonl", ".ndjson"):
             text = frame.write_ndjson()
@@ -53,13 +54,9 @@ def _write(frames: Iterator[pl.DataFrame], suffix: str, file: IO[bytes]) -> None
             text = frame.write_csv(
                 include_header=frame is first and suffix != ".arff",
                 separator="\t" if suffix == ".tsv" else ",",
-                quote_style="non_numeric" if suffix == ".arff" and _has_text(frame) else None,
+                quote_style="non_numeric" if quote else None,
             )
         file.write(text.encode())
-
-
-def _has_text(frame: pl.DataFrame) -> bool:
-    return pl.String in frame.dtypes
 
 
 def _arff_header(schema: pl.Schema) -> str:

@@ -115,7 +115,7 @@ def _in_group_a(function: int, people: dict[str, Floats]) -> Flags:
     band = np.digitize(people["age"], [40, 60])
 
     def within(values: Floats, lows: tuple[int, int, int], span: int) -> Flags:
-        """In a range that starts elsewhere for the young, the middle-aged and the old."""
+        """Test for a range whose lower end depends on the age band."""
         low = np.array(lows)[band]
         return np.logical_and(low <= values, values <= low + span)
 

@@ -13,8 +13,8 @@ from streamfold.schemas.arrays import Floats, Longs
 from streamfold.schemas.spec import Options
 
 TARGET = "class"
-_PAGE_ROWS = 1 << 14
-_PAGE_CELLS = 1 << 20
+_BATCH_ROWS = 1 << 14
+_BATCH_CELLS = 1 << 20
 
 Random = np.random.Generator
 
@@ -37,45 +37,44 @@ class StreamOptions(Options, frozen=True, kw_only=True):
             raise ValueError("width cannot be more than drift, the samples between concepts")
 
 
-Chosen = TypeVar("Chosen", bound=StreamOptions)
+OptionsType = TypeVar("OptionsType", bound=StreamOptions)
 
 
-class Generator(ABC, Generic[Chosen]):
-    """Samples are drawn a page at a time, each page from a seed of its own.
+class Generator(ABC, Generic[OptionsType]):
+    """Draws a stream in batches, each from its own seed.
 
-    A page's size depends on the options alone, so a longer stream starts with the shorter one.
+    The batch size depends only on the options, so a longer stream starts with the shorter one.
     """
 
-    options_type: type[Chosen]
+    options_type: type[OptionsType]
     classes: Sequence[str]
-    # How many values `draw` gives for a sample.
-    width: int
+    width: int  # how many values `draw` gives for a sample
 
-    def __init__(self, options: Chosen, seed: int) -> None:
+    def __init__(self, options: OptionsType, seed: int) -> None:
         self.options = options
         self._seed = seed % (1 << 64)
 
     @abstractmethod
     def draw(self, random: Random, samples: Longs, concept: int) -> tuple[Floats, Longs]:
-        """Values [n, width] and classes [n], for these places in the stream, counted from 0."""
+        """Draw values [n, width] and classes [n] for these sample numbers, which start at 0."""
 
     @abstractmethod
     def features(self, values: Floats, samples: Longs) -> list[pl.Series]:
-        """The values as named columns."""
+        """Turn the values into named columns."""
 
     def random(self, purpose: str, number: int = 0) -> Random:
         return np.random.default_rng([self._seed, number, *purpose.encode()])
 
-    def pages(self) -> Iterator[pl.DataFrame]:
-        size = max(1, min(_PAGE_ROWS, _PAGE_CELLS // self.width))
-        for page in count():
-            samples = np.arange(page * size, (page + 1) * size)
-            values, labels = self._draw_page(self.random("samples", page), samples)
-            labels = self._with_noise(self.random("noise", page), labels)
+    def batches(self) -> Iterator[pl.DataFrame]:
+        size = max(1, min(_BATCH_ROWS, _BATCH_CELLS // self.width))
+        for batch in count():
+            samples = np.arange(batch * size, (batch + 1) * size)
+            values, labels = self._draw_batch(self.random("samples", batch), samples)
+            labels = self._with_noise(self.random("noise", batch), labels)
             target = categories(TARGET, labels, self.classes)
             yield pl.DataFrame([*self.features(values, samples), target])
 
-    def _draw_page(self, random: Random, samples: Longs) -> tuple[Floats, Longs]:
+    def _draw_batch(self, random: Random, samples: Longs) -> tuple[Floats, Longs]:
         values, labels = np.empty((len(samples), self.width)), np.empty(len(samples), np.int64)
         concepts = self._concepts(random, samples)
         for concept in np.unique(concepts).tolist():
@@ -87,7 +86,7 @@ class Generator(ABC, Generic[Chosen]):
         return values, labels
 
     def _concepts(self, random: Random, samples: Longs) -> Longs:
-        """From each change on, the share of the new concept rises evenly over `width` samples."""
+        """Choose each sample's concept. A new one's share rises evenly over `width` samples."""
         lags = (random.random(len(samples)) * self.options.width).astype(np.int64)
         if not self.options.drift:
             return np.zeros_like(samples)

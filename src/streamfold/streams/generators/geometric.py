@@ -30,11 +30,11 @@ class CubeOptions(StreamOptions, frozen=True, kw_only=True):
             raise ValueError("nominal cannot be more than features")
 
 
-Chosen = TypeVar("Chosen", bound=CubeOptions)
+OptionsType = TypeVar("OptionsType", bound=CubeOptions)
 
 
-class Cube(Generator[Chosen]):
-    def __init__(self, options: Chosen, seed: int) -> None:
+class Cube(Generator[OptionsType]):
+    def __init__(self, options: OptionsType, seed: int) -> None:
         super().__init__(options, seed)
         self.width = options.features
         self.classes = numbered("c", options.classes)
@@ -65,38 +65,38 @@ class Hyperplane(Cube[HyperplaneOptions]):
     """The side of a rotating hyperplane (Hulten, Spencer and Domingos, 2001)."""
 
     options_type = HyperplaneOptions
-    _LEG = 1000
+    _PERIOD = 1000
 
     def __init__(self, options: HyperplaneOptions, seed: int) -> None:
         super().__init__(options, seed)
         shares = np.arange(1, options.classes) / options.classes
-        # Parallel planes, so placed that the classes are about equally likely.
+        # Parallel planes, placed so that the classes are about equally likely.
         self._planes = [NormalDist(sigma=12**-0.5).inv_cdf(share) for share in shares]
         self._turns = self.random("turns")
         velocity = self._turns.choice([-options.speed, options.speed], self.width)
         velocity[self.width if options.moving is None else options.moving :] = 0
-        # For each recent leg of 1,000 samples: the way gone at its start, and the velocity.
-        self._legs = {0: (np.zeros(self.width), velocity)}
+        # For each recent period of 1,000 samples: the displacement at its start, and the velocity.
+        self._periods = {0: (np.zeros(self.width), velocity)}
 
     def draw(self, random: Random, samples: Longs, concept: int) -> tuple[Floats, Longs]:
         values = random.random((len(samples), self.width)).round(6)
         first = self.random("weights", concept).random(self.width)
-        weights = 2 * bounced((first + self._travel(samples) + 1) / 2) - 1
+        weights = 2 * _reflected((first + self._displacement(samples) + 1) / 2) - 1
         distance = ((values - 0.5) * weights).sum(axis=1) / np.sqrt((weights**2).sum(axis=1))
         return values, np.digitize(distance, self._planes)
 
-    def _travel(self, samples: Longs) -> Floats:
-        legs, within = np.divmod(samples, self._LEG)
-        first, last = int(legs[0]), int(legs[-1])
-        for leg in range(max(self._legs), last):
-            gone, velocity = self._legs[leg]
+    def _displacement(self, samples: Longs) -> Floats:
+        periods, within = np.divmod(samples, self._PERIOD)
+        first, last = int(periods[0]), int(periods[-1])
+        for period in range(max(self._periods), last):
+            start, velocity = self._periods[period]
             turning = self._turns.random(self.width) < self.options.reversal
-            self._legs[leg + 1] = gone + velocity, np.where(turning, -velocity, velocity)
-            # No page reaches this far back.
-            self._legs.pop(leg - 100, None)
-        gone, velocity = np.stack([self._legs[leg] for leg in range(first, last + 1)], axis=1)
-        travel: Floats = gone[legs - first] + velocity[legs - first] * (within / self._LEG)[:, None]
-        return travel
+            self._periods[period + 1] = start + velocity, np.where(turning, -velocity, velocity)
+            # No batch needs a period this old.
+            self._periods.pop(period - 100, None)
+        starts, velocities = np.stack([self._periods[n] for n in range(first, last + 1)], axis=1)
+        elapsed = (within / self._PERIOD)[:, None]
+        return np.asarray(starts[periods - first] + velocities[periods - first] * elapsed)
 
 
 class RbfOptions(CubeOptions, frozen=True, kw_only=True):
@@ -121,17 +121,16 @@ class RandomRbf(Cube[RbfOptions]):
         chosen = random.choice(amount, count, p=weights / weights.sum())
         points = centres[chosen]
         if self.options.speed:
-            way = samples * (self.options.speed / 1000)
-            points = bounced(
-                points + _directions(layout, amount, self.width)[chosen] * way[:, None]
-            )
+            distances = samples[:, None] * (self.options.speed / 1000)
+            directions = _directions(layout, amount, self.width)[chosen]
+            points = _reflected(points + directions * distances)
         lengths = random.standard_normal(count) * spreads[chosen]
         points += _directions(random, count, self.width) * lengths[:, None]
         return points.round(6), chosen % self.options.classes
 
 
-def bounced(places: Floats) -> Floats:
-    """Where a straight path is, had it bounced between 0 and 1."""
+def _reflected(places: Floats) -> Floats:
+    """Fold positions into [0, 1], as if they were reflected at both ends."""
     return np.abs(places - 2 * np.rint(places / 2))  # type: ignore[no-any-return]
 
 

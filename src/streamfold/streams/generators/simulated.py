@@ -21,17 +21,8 @@ class Fraud(Generator[FraudOptions]):
     options_type = FraudOptions
     classes = ("genuine", "fraud")
     width = 6
-    _DESTINATIONS = (
-        "local",
-        "mobile",
-        "national",
-        "europe",
-        "americas",
-        "asia",
-        "premium",
-        "satellite",
-    )
-    _USUAL = (0.34, 0.33, 0.16, 0.07, 0.04, 0.04, 0.015, 0.005)
+    _DESTINATIONS = "local mobile national europe americas asia premium satellite"
+    _DESTINATION_SHARES = (0.34, 0.33, 0.16, 0.07, 0.04, 0.04, 0.015, 0.005)
     _PLANS = ("contract", "prepaid", "business")
     # Typical minutes, hour, calls in the past hour and days since sign-up; destination; plan.
     _GENUINE = (3.0, 14.0, 1.2, 500.0, 0, 0)
@@ -54,7 +45,7 @@ class Fraud(Generator[FraudOptions]):
             np.floor(random.normal(hour, 4)) % 24,
             random.poisson(calls),
             np.floor(random.lognormal(np.log(days), 1)),
-            np.where(shows[0], destination, random.choice(8, count, p=self._USUAL)),
+            np.where(shows[0], destination, random.choice(8, count, p=self._DESTINATION_SHARES)),
             np.where(shows[1], plan, random.choice(3, count, p=(0.55, 0.3, 0.15))),
         ]
         return np.column_stack(columns), fraud.astype(np.int64)
@@ -67,7 +58,7 @@ class Fraud(Generator[FraudOptions]):
             pl.Series("hour", hour.astype(np.int64)),
             pl.Series("calls_last_hour", calls.astype(np.int64)),
             pl.Series("account_days", days.astype(np.int64)),
-            categories("destination", destination, self._DESTINATIONS),
+            categories("destination", destination, self._DESTINATIONS.split()),
             categories("plan", plan, self._PLANS),
         ]
 
@@ -81,7 +72,7 @@ class TopicsOptions(StreamOptions, frozen=True, kw_only=True):
 
 
 class Topics(Generator[TopicsOptions]):
-    """Messages in made-up words. With each concept, the topics deal their words out anew."""
+    """Messages in made-up words. Each concept assigns the words to topics anew."""
 
     options_type = TopicsOptions
     _TOPICS = ("sport", "politics", "science", "business", "travel", "health", "music", "food")
@@ -97,13 +88,10 @@ class Topics(Generator[TopicsOptions]):
     def draw(self, random: Random, samples: Longs, concept: int) -> tuple[Floats, Longs]:
         shape = len(samples), self.width
         topics = random.integers(0, len(self.classes), len(samples))
-        # Past the commonest words, so that a topic's own stand out.
-        dealt = (
-            self.random("topics", concept).permutation(len(self.classes) * self._OWN_WORDS) + 200
-        )
-        own = dealt.reshape(len(self.classes), -1)[
-            topics[:, None], _zipf(random, self._OWN_WORDS, shape)
-        ]
+        # Skip the 200 commonest words, so that a topic's own words stand out.
+        shuffled = self.random("topics", concept).permutation(len(self.classes) * self._OWN_WORDS)
+        by_topic = 200 + shuffled.reshape(len(self.classes), -1)
+        own = by_topic[topics[:, None], _zipf(random, self._OWN_WORDS, shape)]
         common = _zipf(random, len(self._vocabulary), shape)
         words = np.where(random.random(shape) < self.options.focus, own, common)
         lengths = random.integers(self.width // 2, self.width + 1, len(samples))
@@ -116,5 +104,5 @@ class Topics(Generator[TopicsOptions]):
 
 
 def _zipf(random: Random, amount: int, shape: tuple[int, int]) -> Longs:
-    """Ranks from 0, with a chance that falls about as 1 / rank."""
+    """Draw ranks from 0, with a probability of about 1 / rank."""
     return (np.float64(amount + 1) ** random.random(shape)).astype(np.int64) - 1
