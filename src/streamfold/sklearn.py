@@ -6,8 +6,9 @@ from typing import Any, Self
 import numpy as np
 
 from streamfold.errors import StreamfoldError
-from streamfold.estimators.committee import Committee
 from streamfold.estimators.tables import ArrayRows, FrameRows
+from streamfold.learners.catalog import resolve_model
+from streamfold.learners.group import MemberGroup
 from streamfold.schemas import limits
 from streamfold.schemas.arrays import Floats, Ints
 from streamfold.schemas.blocks import MISSING, Events, Rows
@@ -33,9 +34,12 @@ _OPTION = "options__"
 class StreamClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     """A model, named by its SPEC. `fit` makes one pass over the rows, in their order.
 
-    `options` are set on top of the SPEC's, and a search can vary one as `options__NAME`. In a
-    frame, the columns that do not hold numbers are nominal; `nominal` names more of them, and
-    `text` those that hold free text. NaN is a missing value.
+    Parameters
+    ----------
+    model : the model and its options.
+    options : override those in `model`. A search can vary one as `options__NAME`.
+    seed : fixes every random draw.
+    nominal, text : the columns of a frame that hold categories, and free text.
 
     >>> StreamClassifier("knn", {"k": 1}).fit([[0.0], [1.0]], ["a", "b"]).predict([[0.9]]).tolist()
     ['b']
@@ -84,7 +88,7 @@ class StreamClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         known = [y] if is_first else [y, self.classes_]
         labels = self._coded(y, unique_labels(*known, *([] if classes is None else [classes])))
         for events in self._events(blocks, labels, weights):
-            self._committee.votes(events, len(self._codes))
+            self._group.votes(events, len(self._codes))
         self._samples += len(y)
         return self
 
@@ -94,7 +98,7 @@ class StreamClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         X = self._checked(X, is_first=False)
         no_labels = np.full(X.shape[0], MISSING, np.int32)
         blocks = self._events(self._reader.blocks(X), no_labels, np.zeros(len(no_labels)))
-        votes = np.vstack([self._committee.votes(events, len(self._codes)) for events in blocks])
+        votes = np.vstack([self._group.votes(events, len(self._codes)) for events in blocks])
         votes = votes[:, [self._codes[label] for label in self.classes_.tolist()]]
         votes[~votes.any(axis=1)] = 1.0
         probabilities: Floats = votes / votes.sum(axis=1, keepdims=True)
@@ -126,7 +130,7 @@ class StreamClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             raise StreamfoldError("`nominal` and `text` name columns, so X must be a frame.")
         else:
             self._reader = ArrayRows(X.shape[1])
-        self._committee = Committee(self._spec(), self._reader.schema, self.seed)
+        self._group = MemberGroup(resolve_model(self._spec()), self._reader.schema, self.seed)
         self._codes: dict[Any, int] = {}
         self._samples = 0
 

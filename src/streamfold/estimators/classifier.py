@@ -5,15 +5,16 @@ from collections.abc import Hashable, Iterable
 from typing import Any, cast
 
 from streamfold.errors import StreamfoldError
-from streamfold.estimators.committee import Committee
 from streamfold.estimators.dicts import DictReader, Features, Row, kind_of
 from streamfold.estimators.row_buffer import ROWS, RowBuffer
+from streamfold.learners.catalog import resolve_model
+from streamfold.learners.group import MemberGroup
 from streamfold.schemas import limits
 from streamfold.schemas.blocks import MISSING
 from streamfold.streams.columns.table import Kind
 
 # This many first samples are kept, to be learnt again if one of them brings a new feature.
-_OPENING = 200
+_INFERENCE_SAMPLES = 200
 _MOST_WARNINGS = 20
 
 
@@ -25,8 +26,11 @@ class Classifier:
     >>> model.predict_one({"amount": 9.0})
     'honest'
 
-    Features and their kinds are found in the first 200 samples: a number is numeric, and anything
-    else a category. `numeric`, `nominal` and `text` declare them instead.
+    Parameters
+    ----------
+    spec : the model and its options.
+    seed : fixes every random draw.
+    numeric, nominal, text : features of each kind. Others are typed from the first 200 samples.
     """
 
     def __init__(
@@ -46,22 +50,22 @@ class Classifier:
             for key in ([keys] if isinstance(keys, str) else keys)
         }
         self._classes: dict[Hashable, int] = {}
-        self._opening: list[tuple[Features, int, float]] = []
+        self._first_samples: list[tuple[Features, int, float]] = []
         self._ignored: set[Hashable] = set()
-        self._start_over(self._kinds)
+        self._rebuild(self._kinds)
 
     def learn_one(self, x: Features, y: Hashable, w: float = 1.0) -> None:
         """Learn that the features `x` have the class `y`, with the weight `w`."""
         if not 0 <= w <= limits.WEIGHT:
             raise StreamfoldError(f"{w!r} is not a weight from 0 to {limits.WEIGHT:g}.")
         if not x.keys() <= self._kinds.keys():
-            self._meet_features(x)
+            self._add_features(x)
         row = self._read(x)
         label = self._classes.get(y)
         if label is None:
             label = self._new_class(y)
-        if self._samples < _OPENING:
-            self._opening.append((dict(x), label, w))
+        if self._samples < _INFERENCE_SAMPLES:
+            self._first_samples.append((dict(x), label, w))
         self._learn(row, label, w)
 
     def predict_one(self, x: Features) -> Any:
@@ -80,25 +84,25 @@ class Classifier:
     def __repr__(self) -> str:
         return f"Classifier({self.spec!r}, seed={self.seed})"
 
-    def _start_over(self, kinds: dict[Hashable, Kind]) -> None:
+    def _rebuild(self, kinds: dict[Hashable, Kind]) -> None:
         reader = DictReader(kinds)
-        self._committee = Committee(self.spec, reader.schema, self.seed)
+        self._group = MemberGroup(resolve_model(self.spec), reader.schema, self.seed)
         self._kinds, self._reader, self._buffer = kinds, reader, RowBuffer(reader.schema)
         self._latest: tuple[Features, Row] = ({}, reader.read({}))
         self._samples = 0
-        for features, label, weight in self._opening:
+        for features, label, weight in self._first_samples:
             self._learn(reader.read(features), label, weight)
 
-    def _meet_features(self, features: Features) -> None:
+    def _add_features(self, features: Features) -> None:
         unknown = features.keys() - self._kinds.keys() - self._ignored
         new = {key: kind for key in unknown if (kind := kind_of(key, features[key])) is not None}
-        if new and self._samples < _OPENING:
-            self._start_over(self._kinds | new)
+        if new and self._samples < _INFERENCE_SAMPLES:
+            self._rebuild(self._kinds | new)
         elif new and len(self._ignored) < _MOST_WARNINGS:
             self._ignored.update(new)
             warnings.warn(
                 f"The model cannot use {', '.join(sorted(map(repr, new)))}: it had no value in the "
-                f"first {_OPENING} samples. Declare it with numeric= or nominal=.",
+                f"first {_INFERENCE_SAMPLES} samples. Declare it with numeric= or nominal=.",
                 stacklevel=3,
             )
 
@@ -112,7 +116,7 @@ class Classifier:
         return self._classes.setdefault(label, len(self._classes))
 
     def _read(self, features: Features) -> Row:
-        """A sample is mostly learnt just after it was predicted, and need not be read twice."""
+        """Read a sample, or reuse the last reading: most are predicted and then learnt."""
         try:
             is_latest = features == self._latest[0]
         except (TypeError, ValueError):  # pandas' NA and arrays are neither equal nor unequal
@@ -126,9 +130,9 @@ class Classifier:
         if weight:
             self._buffer.add(row, self._samples, label, weight)
             if self._buffer.count == ROWS:
-                self._committee.votes(self._buffer.take(), len(self._classes))
+                self._group.votes(self._buffer.take(), len(self._classes))
 
     def _votes(self, features: Features) -> list[float]:
         self._buffer.add(self._read(features), self._samples + 1, MISSING, 0.0)
-        votes = self._committee.votes(self._buffer.take(), len(self._classes))
+        votes = self._group.votes(self._buffer.take(), len(self._classes))
         return cast(list[list[float]], votes.tolist())[0]

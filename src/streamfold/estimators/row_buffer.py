@@ -10,7 +10,7 @@ ROWS = 256
 
 
 class RowBuffer:
-    """Its arrays are made once: making them takes longer than learning a row does."""
+    """Collects rows in arrays that are reused, since allocating costs more than learning."""
 
     def __init__(self, schema: Schema) -> None:
         self.count = 0

@@ -24,7 +24,7 @@ from streamfold.streams.formats.csv.csv_layout import csv_reader
 from streamfold.streams.formats.frames import FrameReader, as_frame
 from streamfold.streams.formats.json.json_table import JsonTable
 from streamfold.streams.formats.readers import JsonLinesReader, Reader
-from streamfold.streams.formats.text_buffer import Text
+from streamfold.streams.formats.text_buffer import TextBuffer
 
 GENERATED = "generate:"
 
@@ -33,10 +33,7 @@ _READ_AHEAD_AFTER = 8
 _BLOCKS_AHEAD = 4
 _ARFF = re.compile(rb"(\s*%[^\n]*\n)*\s*@(relation|attribute)\b", re.I)
 _UNREADABLE = {
-    (
-        b"PK\x03\x04",
-        b"\xd0\xcf\x11\xe0",
-    ): "a spreadsheet or zip archive. Save it as CSV",
+    (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"): "a spreadsheet or zip archive. Save it as CSV",
     (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE): "UTF-16 text. Save it as UTF-8",
     (b"\x28\xb5\x2f\xfd",): "compressed with zstd. Pipe it through `zstd -dc`, and read -",
 }
@@ -87,24 +84,21 @@ class TableSource:
 
 
 def open_file(job: Job, schema: Schema | None = None) -> Source:
-    """The job's file, `-` for standard input, or `generate:SPEC`.
-
-    Given a schema, nothing is inferred.
-    """
+    """Open the job's file, `-` or `generate:SPEC`. The schema is inferred unless given."""
     return TableSource(open_reader(job.source, job), job, schema)
 
 
 def open_frame(data: Any, job: Job, schema: Schema | None = None) -> Source:
-    """A pandas or polars frame, an array, or (X, y)."""
+    """Open a pandas or polars frame, an array, or (X, y)."""
     frame = as_frame(data, job.target if schema is None else schema.target)
     return TableSource(FrameReader.of_frame(frame, job.source), job, schema)
 
 
 def open_reader(path: str, job: Job) -> Reader:
-    """The format is told from the content, as standard input has no name."""
+    """Choose a reader by the content, since standard input has no file name."""
     if path.startswith(GENERATED):
         return _generated(path, job.seed)
-    text = Text(path)
+    text = TextBuffer(path)
     if text.start.startswith(b"PAR1\x15"):
         # Parquet keeps its index at the end, so a pipe or an archive has to be read whole.
         whole = str(Path(path).expanduser()) if text.seekable else text.read_all()
@@ -139,7 +133,7 @@ def _generated(source: str, seed: int) -> Reader:
 def _check_features(table: Table, schema: Schema, source: str) -> None:
     features = [*schema.numeric, *schema.nominal, *schema.text]
     absent = [name for name in features if name not in table.columns]
-    # JSON may leave out a value that is missing, but hardly all of them.
+    # JSON may omit missing values, so it is refused only if it has none of the features.
     if absent and not (isinstance(table, JsonTable) and len(absent) < len(features)):
         others = [name for name in table.names if name not in features]
         more = f" Nor has it {len(absent) - 1} more of them." if len(absent) > 1 else ""

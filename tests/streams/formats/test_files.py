@@ -297,3 +297,8 @@ def test_memory_does_not_grow_with_the_file(tmp_path):
 
     read_text(tmp_path, CLEAN)
     assert peak(4_000_000) < 1.5 * peak(600_000)
+
+
+def test_a_long_quoted_cell_is_read_and_the_csv_modules_limit_is_left_alone(tmp_path):
+    _, block = read_text(tmp_path, CLEAN + f'1,2,"a\n{"b" * 200_000}",p\n')
+    assert (len(block), block.rejections, csv.field_size_limit()) == (5, [], 131_072)

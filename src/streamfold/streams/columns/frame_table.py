@@ -15,7 +15,7 @@ from streamfold.streams.columns.table import Table
 
 @dataclass(kw_only=True)
 class FrameTable(Table):
-    # Its columns go by place, as polars would take a name such as ^a.*$ for a pattern.
+    # Columns are found by position, because polars reads a name such as ^a.*$ as a pattern.
     frame: pl.DataFrame
     notations: Mapping[str, Notation] = field(default_factory=dict)
 
@@ -39,7 +39,7 @@ class FrameTable(Table):
         if column.dtype == pl.Enum:
             return take_coded(coded(column), slice(None))
         if column.dtype.is_integer():
-            # Spelling every number would take longer than learning from it.
+            # Fast path: convert only the distinct integers to text.
             values = column.unique(maintain_order=True).drop_nulls()
             places = np.arange(len(values), dtype=np.int32)
             codes = column.replace_strict(values, places, default=MISSING, return_dtype=pl.Int32)
@@ -85,7 +85,7 @@ class FrameTable(Table):
 
 
 def coded(texts: pl.Series) -> Coded:
-    """The first rows mostly have every name, which spares a pass over the others."""
+    """Dictionary-encode a column. The first rows are tried first: they often have every name."""
     if texts.dtype != pl.Enum:
         missing = texts.null_count()
         for source in (texts.head(256), texts):
@@ -95,7 +95,7 @@ def coded(texts: pl.Series) -> Coded:
         texts = cast
     assert isinstance(texts.dtype, pl.Enum)
     codes = texts.to_physical().cast(pl.Int32)
-    # `fill_null` waits its turn in polars' thread pool, even with nothing to fill.
+    # `fill_null` waits for polars' thread pool even when there are no nulls.
     codes = codes.fill_null(MISSING) if codes.has_nulls() else codes
     return Coded(codes.to_numpy(writable=True), texts.dtype.categories.to_list())
 

@@ -1,4 +1,4 @@
-"""A schema from a job and the first rows of its source: one rule for files, frames and topics."""
+"""Infer a schema from a job and the first rows of a file, frame or topic."""
 
 from collections.abc import Iterator
 
@@ -12,7 +12,7 @@ from streamfold.schemas.job import Job
 from streamfold.schemas.spec import suggestion
 from streamfold.streams.columns.packed_rows import take_coded
 from streamfold.streams.columns.packing import pack
-from streamfold.streams.columns.profile import Profile, Verdict
+from streamfold.streams.columns.profile import ColumnType, Profile
 from streamfold.streams.columns.table import TABLE_CELLS, Fault, Kind, Table, shown
 from streamfold.streams.formats.json.json_table import JsonTable
 
@@ -24,7 +24,7 @@ def infer(table: Table, job: Job) -> Schema:
     target = _target(table, job, rows)
     _check_names(table, job, _roles(job, target), target)
     schema = _schema(table, job, target, rows)
-    # Rows that this schema rejects must have no say in it.
+    # Infer again without the rows that this schema rejects.
     faults = pack(table, schema)[1]
     if not faults.keys().isdisjoint(rows.tolist()):
         schema = _schema(table, job, target, _first(table, faults, job))
@@ -106,7 +106,7 @@ def _check_names(table: Table, job: Job, roles: dict[str, str], target: str) -> 
     for name, option in roles.items():
         if name in table.columns or (name == target and job.labels is not None):
             continue
-        # A key may first come after the records seen here, unless it looks like a misspelling.
+        # A JSON key may first appear in later records, so only a likely misspelling is an error.
         near = suggestion(name, [other for other in table.names if other not in roles])
         if isinstance(table, JsonTable) and option in ("numeric", "nominal", "text"):
             if not any(other.casefold() == name.casefold() for other in table.names):
@@ -120,26 +120,26 @@ def _check_names(table: Table, job: Job, roles: dict[str, str], target: str) -> 
 
 
 def _schema(table: Table, job: Job, target: str, rows: Longs) -> Schema:
-    verdicts = {name: Verdict(kind) for name, kind in declared_kinds(job).items() if name != target}
-    verdicts |= dict.fromkeys(job.ignore, Verdict(None, "is ignored"))
+    types = {name: ColumnType(kind) for name, kind in declared_kinds(job).items() if name != target}
+    types |= dict.fromkeys(job.ignore, ColumnType(None, "is ignored"))
     keeps_na, flagged = [], {}
     unused = {*job.ignore, *job.text, *job.numeric, job.id, job.weight}
     names = [name for name in _own_columns(table, target, rows) if name not in unused]
     for name, profile in profiles(table, names, rows):
         if name == target:
-            if name not in job.nominal and (oddity := profile.check_target()):
-                flagged[name] = oddity
-        elif name not in verdicts:
-            verdicts[name] = profile.verdict()
-        if (name == target or verdicts[name].kind == Kind.NOMINAL) and profile.keeps_na():
+            if name not in job.nominal and (warning := profile.check_target()):
+                flagged[name] = warning
+        elif name not in types:
+            types[name] = profile.column_type()
+        if (name == target or types[name].kind == Kind.NOMINAL) and profile.keeps_na():
             keeps_na.append(name)
 
     if job.target is None and target.lower() not in _TARGET_NAMES:
-        for name in verdicts:
+        for name in types:
             if name.lower() in _TARGET_NAMES:
                 flagged[target] = f"is predicted, as the last column; or use --target {shown(name)}"
 
-    ordered = sorted(verdicts.items())
+    ordered = sorted(types.items())
     flagged |= {name: note for name, (kind, note) in ordered if kind and note}
     schema = Schema(
         target=target,
@@ -157,12 +157,12 @@ def _schema(table: Table, job: Job, target: str, rows: Longs) -> Schema:
 
 
 def _own_columns(table: Table, target: str, rows: Longs) -> list[str]:
-    """The columns, less the keys that only broken or stray records have."""
+    """List the columns, without keys that occur only in broken or unrelated records."""
     if not isinstance(table, JsonTable):
         return table.names
     present = np.array([table.present(name) for name in table.names]).reshape(-1, len(table))
     usual = present[present[:, rows].mean(axis=1) > 0.5]
-    # A stray record shares no key with the usual ones.
+    # An unrelated record shares no key with the usual ones.
     own = rows[usual[:, rows].any(axis=0)] if len(usual) else rows
     wanted = present[:, own].any(axis=1) | ~present.any(axis=1)
     return [name for name, keep in zip(table.names, wanted, strict=True) if keep or name == target]

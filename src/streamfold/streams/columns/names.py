@@ -32,7 +32,7 @@ def class_name(text: str, keeps_na: bool = False) -> str | None:
     if lower in ("true", "false"):
         return lower
     if number := _NUMBER.fullmatch(name):
-        # A whole number keeps every digit. Any other is a float, as it is once read from JSON.
+        # An integer keeps every digit. Other numbers are rounded to float64, as in JSON.
         exact = repr(float(name)) if number[2] else name
         return format(_EXACT.plus(Decimal(exact)).normalize(_EXACT), "f")
     return _shortened(name)
@@ -54,7 +54,7 @@ def canonical(texts: Coded, keeps_na: bool) -> Coded:
 
 
 def _shortened(name: str) -> str:
-    """Keep dictionaries small: a long category ends in a digest that keeps it distinct."""
+    """Shorten a long name, ending it with a digest so that it stays distinct."""
     encoded = name.encode()
     if len(encoded) <= limits.CLASS_NAME_BYTES:
         return name

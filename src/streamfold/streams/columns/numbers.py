@@ -1,4 +1,4 @@
-"""Numbers as people write them. polars and msgspec read the plain ones, and this the rest."""
+"""Parse the numbers that polars and msgspec cannot, such as 1.234,5 and (1.50)."""
 
 import math
 import re
@@ -7,7 +7,7 @@ from enum import IntEnum
 
 from streamfold.streams.columns.names import MISSING_NAMES
 
-# What a cell reads as when it holds no finite number. NaN is taken: it means missing.
+# The value of a cell that is not a finite number. NaN means missing.
 UNREADABLE = math.inf
 
 
@@ -21,7 +21,7 @@ _MISSING_NUMBERS = MISSING_NAMES | {"none", "nil", "-", "--", "–", "—", ".",
 _PLAIN = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", re.A)
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}(([, '’]\d{3})+|(,\d\d)+,\d{3})(\.\d*)?", re.A)
 # Accountants write (1.50) and 1.50-.
-_LEDGER_NEGATIVE = re.compile(r"\(([\d.,]+)\)|([\d.,]+)-")
+_ACCOUNTING_NEGATIVE = re.compile(r"\(([\d.,]+)\)|([\d.,]+)-")
 _SWAP_MARKS = str.maketrans(",.", ".,")
 
 
@@ -30,7 +30,7 @@ def read_number(text: str, notation: Notation = Notation.PLAIN) -> float:
     text = unicodedata.normalize("NFKC", text).strip().lower().replace("−", "-")
     if text in _MISSING_NUMBERS:
         return math.nan
-    if negative := _LEDGER_NEGATIVE.fullmatch(text):
+    if negative := _ACCOUNTING_NEGATIVE.fullmatch(text):
         text = f"-{negative[1] or negative[2]}"
     if notation == Notation.COMMA:
         text = text.translate(_SWAP_MARKS)

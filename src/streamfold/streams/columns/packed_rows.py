@@ -11,7 +11,7 @@ from streamfold.schemas.ragged import concat_ragged, take_ragged
 
 
 def take(block: PackedBlock, rows: Longs) -> PackedBlock:
-    """Some rows, in the order given. Rejections and counts belong to no row, and stay behind."""
+    """Select rows, in the order given. The block's rejections and counts are not copied."""
     return PackedBlock(
         numbers=block.numbers[rows],
         categories=[take_coded(column, rows) for column in block.categories],
@@ -29,7 +29,7 @@ def take_origins(origins: Origins, rows: Longs | slice) -> Origins:
 
 
 def concat(blocks: Sequence[PackedBlock]) -> PackedBlock:
-    """One or more blocks of one schema as one, with all their rejections and counts."""
+    """Join blocks of one schema, with their rejections and counts."""
     if len(blocks) == 1:
         return blocks[0]
     columns = zip(*(block.categories for block in blocks), strict=True)
@@ -64,7 +64,7 @@ def _no_ids(count: int) -> Strings:
 
 
 def take_coded(column: Coded, rows: Longs | slice) -> Coded:
-    """Unused names are dropped, or they would pile up in a buffer that is cut and refilled."""
+    """Select rows and drop unused names, which would pile up in a long-lived buffer."""
     codes = column.codes[rows]
     used = np.zeros(len(column.names) + 1, np.bool_)
     used[codes] = True

@@ -26,7 +26,7 @@ def used_columns(schema: Schema) -> list[str]:
 
 
 def pack(table: Table, schema: Schema) -> tuple[PackedBlock, dict[int, Fault]]:
-    """The good rows as a block, and what is wrong with the others, in their order.
+    """Convert the good rows to a block, and return the other rows' faults in row order.
 
     A column that the table lacks is all missing.
     """
@@ -71,7 +71,7 @@ def pack(table: Table, schema: Schema) -> tuple[PackedBlock, dict[int, Fault]]:
 
 
 def read_ids(table: Table, name: str) -> Strings:
-    """Ids keep their spelling, but 7.0 is 7: pandas makes floats of integers with gaps."""
+    """Read ids as written, but 7.0 as 7: pandas turns integers with gaps into floats."""
     ids = table.strings(name).str.strip_chars()
     return strings_of(
         ids.str.replace(r"^([0-9]+)\.0$", "${1}") if ids.str.ends_with(".0").any() else ids
@@ -88,7 +88,7 @@ def rejection(fault: Fault, record: bytes) -> Rejection:
 
 
 def _out_of_range(table: Table, names: Sequence[str], numbers: Floats) -> dict[int, Fault]:
-    # fmax and fmin pass over NaN, and need no array of their own.
+    # Fast path: fmax and fmin skip NaN, and allocate nothing.
     highest = np.fmax.reduce(numbers, axis=None, initial=0)
     if max(highest, -np.fmin.reduce(numbers, axis=None, initial=0)) <= limits.MAGNITUDE:
         return {}

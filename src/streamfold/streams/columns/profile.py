@@ -28,8 +28,8 @@ _TIME_NAME = re.compile(r"(?i)time|date|created|updated|(^|_)(ts|at)$")
 _TIMES = [*((1e9 * unit, 4e9 * unit) for unit in (1, 1e3, 1e6, 1e9)), (3e4, 6e4), (1.9e7, 2.1e7)]
 
 
-class Verdict(NamedTuple):
-    """With no kind, the note says why the column is left out. With one, what looks odd."""
+class ColumnType(NamedTuple):
+    """A column's kind and a warning, or no kind and the reason that it is left out."""
 
     kind: Kind | None
     note: str | None = None
@@ -44,29 +44,29 @@ class Profile:
         self._words = int(self._is_word.sum())
         self._count = len(self._numbers) + self._words
 
-    def verdict(self) -> Verdict:
+    def column_type(self) -> ColumnType:
         if np.isin(self._table.compound(self._name), self._rows).sum() > self._count:
-            return Verdict(None, "holds lists")
+            return ColumnType(None, "holds lists")
         declared = self._table.declared.get(self._name)
         if declared == Kind.NOMINAL:
-            return Verdict(Kind.NOMINAL)
+            return ColumnType(Kind.NOMINAL)
         if declared == Kind.NUMERIC:
-            return Verdict(Kind.NUMERIC, self._numeric_oddity())
+            return ColumnType(Kind.NUMERIC, self._numeric_warning())
         if not self._count:
-            return Verdict(Kind.NOMINAL) if self._names.names else Verdict(None, NO_VALUES)
+            return ColumnType(Kind.NOMINAL) if self._names.names else ColumnType(None, NO_VALUES)
         if not self.holds_numbers():
-            return self._word_verdict()
+            return self._word_type()
         if self._table.quoted(self._name)[self._rows].sum() > self._count / 2:
-            return self._quoted_verdict()
-        return Verdict(Kind.NUMERIC, self._numeric_oddity())
+            return self._quoted_type()
+        return ColumnType(Kind.NUMERIC, self._numeric_warning())
 
     def holds_numbers(self) -> bool:
-        """Whether the words in the column, if any, are slips among numbers."""
+        """Whether the words in the column, if any, are errors among numbers."""
         if self._words >= len(self._numbers):
             return False
         if self._words <= max(1, self._count / 20):
             return True
-        # More slips are believed among measurements, or where the format says that they are.
+        # Allow more errors if the numbers vary widely, or if the format types them as numbers.
         quoted = self._table.quoted(self._name)[self._rows]
         typed = quoted.any() and quoted.sum() < self._count / 2
         measured = not self._whole or self._distinct > min(_FEW, len(self._numbers) / 2)
@@ -81,7 +81,7 @@ class Profile:
         return codes >= max(2, 0.9 * len(names))
 
     def check_target(self) -> str | None:
-        """Refuse a target that is not classes. Returns what looks odd about one that may be."""
+        """Refuse a target that is not classes. Return a warning if it is doubtful."""
         names, declared = self._names.names, self._table.declared.get(self._name) == Kind.NOMINAL
         mostly_distinct = len(names) > max(_FEW, self._count / 2)
         if self.holds_numbers() and not declared:
@@ -122,7 +122,7 @@ class Profile:
         # A stray fraction, as from a broken record, does not count.
         return bool((self._numbers % 1 != 0).sum() <= len(self._numbers) / 50)
 
-    def _numeric_oddity(self) -> str | None:
+    def _numeric_warning(self) -> str | None:
         numbers = self._numbers
         steps = np.diff(numbers)
         if len(numbers) >= 5:
@@ -139,23 +139,23 @@ class Profile:
             return "looks like an id, but is used as a number; --ignore leaves it out"
         return None
 
-    def _quoted_verdict(self) -> Verdict:
+    def _quoted_type(self) -> ColumnType:
         if self._whole:
             repeats = self._distinct <= max(_FEW, self._count / 2)
         else:
             repeats = self._distinct <= min(_FEW, self._count / 10)
         if repeats:
-            return Verdict(
+            return ColumnType(
                 Kind.NOMINAL, "holds numbers as strings, used as categories; see --numeric"
             )
         if self._whole and _ID_NAME.search(self._name):
-            return Verdict(None, "looks like an id; --nominal keeps it")
-        return Verdict(Kind.NUMERIC, "holds numbers as strings, used as numbers; see --nominal")
+            return ColumnType(None, "looks like an id; --nominal keeps it")
+        return ColumnType(Kind.NUMERIC, "holds numbers as strings, used as numbers; see --nominal")
 
-    def _word_verdict(self) -> Verdict:
+    def _word_type(self) -> ColumnType:
         names = self._names.names
         if sum(bool(_TIMESTAMP.match(name)) for name in names) > 0.8 * len(names):
-            return Verdict(None, "looks like a timestamp; --nominal keeps it")
+            return ColumnType(None, "looks like a timestamp; --nominal keeps it")
         amounts = [name for name in names if _AMOUNT.fullmatch(name)]
         varied = len(names) > min(_FEW, self._count / 2)
         if varied and len(amounts) > 0.9 * len(names) and self._words > 1:
@@ -163,14 +163,14 @@ class Profile:
         enough = self._count >= (2 if _ID_NAME.search(self._name) else 30)
         if enough and len(names) > 0.8 * self._count:
             if sum(name.count(" ") for name in names) > 2 * len(names):
-                return Verdict(None, "looks like free text; --text uses its words")
-            return Verdict(None, "looks like an id; --nominal keeps it")
+                return ColumnType(None, "looks like free text; --text uses its words")
+            return ColumnType(None, "looks like an id; --nominal keeps it")
         if len(self._numbers) <= self._words:
-            return Verdict(Kind.NOMINAL)
+            return ColumnType(Kind.NOMINAL)
         if self._distinct > _FEW:
             raise self._ambiguous("Name it with --numeric to have such rows rejected")
         word = shown(self._table.text(self._name, self._first_word))
-        return Verdict(Kind.NOMINAL, f"has {word} among numbers, so is used as categories")
+        return ColumnType(Kind.NOMINAL, f"has {word} among numbers, so is used as categories")
 
     def _ambiguous(self, cure: str) -> StreamfoldError:
         table, row = self._table, self._first_word

@@ -1,4 +1,4 @@
-"""Between `Strings`, lists and polars."""
+"""Convert between `Strings`, lists and polars series."""
 
 from itertools import pairwise
 
@@ -10,7 +10,7 @@ from streamfold.schemas.ragged import starts_of
 
 
 def strings_of(series: pl.Series) -> Strings:
-    """A null becomes an empty string."""
+    """Convert a series. A null becomes an empty string."""
     texts = series.cast(pl.String).fill_null("")
     starts = starts_of(texts.str.len_bytes().cast(pl.Int64).to_numpy())
     data = bytearray(texts.str.join().cast(pl.Binary).item())

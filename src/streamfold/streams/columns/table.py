@@ -40,7 +40,7 @@ NOT_UTF8 = Fault("not UTF-8 text")
 @dataclass(kw_only=True)
 class Table(ABC):
     names: list[str]
-    # Rows that could not be cut into values. What they hold means nothing.
+    # Rows that could not be parsed. Their values are placeholders.
     faults: dict[int, Fault] = field(default_factory=dict)
     lines: Longs | None = None
     # Types that the format itself states.
@@ -60,7 +60,7 @@ class Table(ABC):
 
     @abstractmethod
     def texts(self, name: str) -> Coded:
-        """The same, coded."""
+        """A column as dictionary-encoded text."""
 
     @abstractmethod
     def text(self, name: str, row: int) -> str: ...
@@ -71,7 +71,7 @@ class Table(ABC):
 
     @abstractmethod
     def quoted(self, name: str) -> Flags:
-        """Where a format that has types says that the value is a string."""
+        """Flag the values that a typed format, such as JSON, marks as strings."""
 
     @abstractmethod
     def compound(self, name: str) -> Longs:

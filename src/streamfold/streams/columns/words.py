@@ -12,13 +12,13 @@ from streamfold.schemas.blocks import Words
 
 # Scripts that are written without spaces. Each character is a word, as is each pair in a row.
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}ー]"
-# Currency signs and emoji say as much as words do.
+# Currency signs and emoji count as words.
 _WORD = rf"[\w--{_UNSPACED}]+|{_UNSPACED}|[\p{{Sc}}\p{{So}}]"
 _PAIR = f"{_UNSPACED}{{2}}"
 
 
 def hash_words(columns: dict[str, pl.Series]) -> Words:
-    """The words of each row. A word has another bucket in each column."""
+    """Hash the words of each row. The column's name is part of the hash."""
     found = [part for name, texts in columns.items() for part in _hashed(name, texts)]
     counts = [counts for counts, _ in found]
     starts = np.concatenate([[0], np.cumsum(np.sum(counts, axis=0))])
@@ -33,12 +33,12 @@ def _hashed(name: str, texts: pl.Series) -> list[tuple[Longs, Ints]]:
     texts = texts.fill_null("")
     seed = crc32(name.encode())
     if texts.str.len_bytes().equals(texts.str.len_chars()):
-        # All ASCII, for which a simpler pattern finds the same words sooner.
+        # Fast path: in ASCII text, a simpler pattern finds the same words.
         return [_buckets(texts.str.to_lowercase().str.extract_all(r"[0-9a-z_]+|\$"), seed)]
     texts = texts.str.normalize("NFKC").str.to_lowercase()
     matches = [texts.str.extract_all(_WORD)]
     if texts.str.contains(_PAIR).any():
-        # Matches cannot overlap, so the pairs at odd places are found with each run's first cut.
+        # Matches cannot overlap. Drop each run's first character to find the other pairs.
         shifted = texts.str.replace_all(f"{_UNSPACED}({_UNSPACED}*)", " ${1}")
         matches += [texts.str.extract_all(_PAIR), shifted.str.extract_all(_PAIR)]
     return [_buckets(words, seed) for words in matches]

@@ -7,7 +7,7 @@ from streamfold.errors import StreamfoldError
 from streamfold.streams.columns.table import Fault, Kind, shown
 from streamfold.streams.formats.csv.delimited import OPEN_QUOTE, Dialect
 from streamfold.streams.formats.readers import DelimitedReader
-from streamfold.streams.formats.text_buffer import Text
+from streamfold.streams.formats.text_buffer import TextBuffer
 
 _QUOTED = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\""""
 _ATTRIBUTE = re.compile(rf"@attribute\s+({_QUOTED}|[^\s{{]+)\s*(?:\{{(.*)\}}|(\w+))", re.I)
@@ -21,7 +21,7 @@ _FIRST_ROW = re.compile(rb"^[ \t]*([^%\s][^\n]*)", re.M)
 _LONGEST_HEADER = 1 << 26
 
 
-def arff_reader(text: Text) -> DelimitedReader:
+def arff_reader(text: TextBuffer) -> DelimitedReader:
     while not (data := _DATA.search(text.lines)):
         if text.ended or len(text.lines) > _LONGEST_HEADER:
             raise StreamfoldError(f"{text.name} has no @data line, as an ARFF file must.")
@@ -59,7 +59,7 @@ def arff_reader(text: Text) -> DelimitedReader:
 
 
 def _row(delimiter: str, omitted: list[str], line: str) -> list[str] | Fault:
-    """A line that has a comment, escapes or double quotes, or is sparse: {1 0.5, 4 red}."""
+    """Split a line that has a comment, escapes or double quotes, or is sparse: {1 0.5, 4 red}."""
     line = line.strip(" \r\n")
     if "%" in line:
         line = _COMMENT.sub(r"\1", line).rstrip(" ")

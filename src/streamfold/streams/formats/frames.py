@@ -17,7 +17,7 @@ _TABLE_BYTES = 1 << 26
 
 
 class FrameReader:
-    """`batches` starts the stream afresh each time that it is called."""
+    """Reads frames as tables. Each call of `batches` starts from the first row."""
 
     def __init__(
         self, batches: Callable[[], Iterable[pl.DataFrame]], rows: int | None, name: str
@@ -88,7 +88,7 @@ def _table(frame: pl.DataFrame, before: int) -> FrameTable:
 
 
 def as_frame(data: Any, target: str | None) -> pl.DataFrame | pl.LazyFrame:
-    """A frame, an array, or (X, y), whose y becomes the last column."""
+    """Convert a frame, an array or (X, y) to polars. y becomes the last column."""
     if isinstance(data, tuple) and len(data) == 2:
         features = as_frame(data[0], None).lazy().collect()
         name = getattr(data[1], "name", None)
@@ -119,7 +119,7 @@ def as_frame(data: Any, target: str | None) -> pl.DataFrame | pl.LazyFrame:
 
 
 def _column(name: str, values: Any) -> pl.Series:
-    """polars would need pyarrow for most pandas columns, and refuses those of mixed types."""
+    """Convert a column. polars itself would need pyarrow, and refuses mixed types."""
     if isinstance(values, pl.Series):
         return values.alias(name)
     kind = getattr(values, "dtype", None)

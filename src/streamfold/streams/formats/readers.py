@@ -17,10 +17,10 @@ from streamfold.schemas.features import Schema
 from streamfold.streams.columns.frame_table import FrameTable
 from streamfold.streams.columns.numbers import Notation
 from streamfold.streams.columns.table import Fault, Kind, Table, table_rows
-from streamfold.streams.formats.csv.delimited import Dialect, Lines, Rows, regular_rows
-from streamfold.streams.formats.csv.totals import Totals
+from streamfold.streams.formats.csv.delimited import Dialect, Lines, RegularRows, regular_rows
+from streamfold.streams.formats.csv.totals import TotalsRow
 from streamfold.streams.formats.json.json_table import JsonTable, sample_table, schema_table
-from streamfold.streams.formats.text_buffer import Text
+from streamfold.streams.formats.text_buffer import TextBuffer
 
 _SAMPLE_ROWS = 2 * limits.INFERENCE_ROWS
 _DECIMAL_COMMA = re.compile(r"^(-?\d+),(\d+)$")
@@ -39,7 +39,7 @@ class Reader(Protocol):
 @dataclass(kw_only=True)
 class DelimitedTable(FrameTable):
     source: Lines
-    rows: Rows
+    rows: RegularRows
 
     def texts(self, name: str) -> Coded:
         texts = super().texts(name)
@@ -59,14 +59,14 @@ class DelimitedTable(FrameTable):
 class DelimitedReader:
     """The rows of a CSV or ARFF file whose header has been consumed."""
 
-    text: Text
+    text: TextBuffer
     dialect: Dialect
     names: list[str]
     header: bytes = b""
     notations: Mapping[str, Notation] = field(default_factory=dict)
     declared: Mapping[str, Kind] = field(default_factory=dict)
     keeps_na: tuple[str, ...] = ()
-    _totals: Totals = field(default_factory=Totals, init=False)
+    _totals: TotalsRow = field(default_factory=TotalsRow, init=False)
 
     def sample(self) -> DelimitedTable:
         return self._table(min(_SAMPLE_ROWS, table_rows(len(self.names))), ())
@@ -78,7 +78,7 @@ class DelimitedReader:
             while text.lines or not text.ended:
                 table = self._table(table_rows(len(self.names)), numeric)
                 if not text.ended and self._ends_with_totals(table):
-                    # Only what follows can tell.
+                    # It is a row of totals only if nothing follows it.
                     text.read_more()
                     continue
                 self._totals.remember(table)
@@ -99,7 +99,7 @@ class DelimitedReader:
         try:
             frame = self._frame(rows, numeric)
         except pl.exceptions.ComputeError:
-            # Some number is not plain. From text, each is read by itself.
+            # polars cannot parse some number. Read the columns as text, and convert them later.
             frame = self._frame(rows, ())
         assert frame.height == len(rows.firsts)
         table = DelimitedTable(
@@ -121,7 +121,7 @@ class DelimitedReader:
     def _ends_with_totals(self, table: DelimitedTable) -> bool:
         return table.rows.lines_used == len(table.source.ends) and self._totals.could_end(table)
 
-    def _frame(self, rows: Rows, numeric: Collection[str]) -> pl.DataFrame:
+    def _frame(self, rows: RegularRows, numeric: Collection[str]) -> pl.DataFrame:
         kinds = [pl.Float64 if name in numeric else pl.String for name in self.names]
         return pl.read_csv(
             rows.text,
@@ -132,7 +132,7 @@ class DelimitedReader:
         )
 
     def _headers(self, table: DelimitedTable) -> list[int]:
-        """Files that were joined end to end have their headers among the rows."""
+        """Find rows that repeat the header, as in files that were concatenated."""
         lines, firsts = table.source, table.rows.firsts
         rows = np.flatnonzero(np.diff(lines.starts)[firsts] == len(self.header))
         data = np.frombuffer(lines.text, np.uint8)
@@ -144,7 +144,7 @@ class DelimitedReader:
 
 @dataclass
 class JsonLinesReader:
-    text: Text
+    text: TextBuffer
 
     def sample(self) -> Table:
         records = self.text.lines.split(b"\n", _SAMPLE_ROWS)[:-1]

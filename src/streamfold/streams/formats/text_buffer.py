@@ -24,8 +24,8 @@ _UNPACKERS: dict[bytes, Any] = {
 }
 
 
-class Text:
-    """`lines` ends with a newline, and starts at line number `line` of the file."""
+class TextBuffer:
+    """Holds whole lines in `lines`, starting at line number `line` of the file."""
 
     def __init__(self, path: str) -> None:
         self.name = "standard input" if path == "-" else path
@@ -80,7 +80,7 @@ class Text:
         return self._unread + b"".join(iter(self._read, b""))
 
     def decoded(self, size: int, lines: int | None = None) -> str:
-        """The start of the buffer. A bad byte within so many lines means another encoding."""
+        """Decode the first `size` bytes. Refuse the file if its first `lines` are not UTF-8."""
         try:
             return self.lines[:size].decode()
         except UnicodeDecodeError as error:
@@ -108,7 +108,7 @@ class Text:
             while size < _CHUNK:
                 parts.append(self._stream.read1(_CHUNK - size))
                 size += len(parts[-1])
-                # A pipe that gives little at a time is live, and its lines should not wait.
+                # A short read means a live pipe, whose lines must not wait for a full chunk.
                 if len(parts[-1]) < (1 if self._size else 4096):
                     break
         except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:

@@ -20,13 +20,13 @@ from streamfold.streams.columns.packed_rows import take_coded
 from streamfold.streams.columns.table import Fault, Table, shown
 from streamfold.streams.formats.csv.delimited import Dialect, Lines
 from streamfold.streams.formats.readers import DelimitedReader
-from streamfold.streams.formats.text_buffer import Text
+from streamfold.streams.formats.text_buffer import TextBuffer
 
 _DELIMITERS = "\t;|, "
 _ROWS = 200
 _HEAD_CELLS = 2_000
 _TITLE_ROWS = 30
-# 1,234 and 1.234 may be a thousand or so, or one and a bit. Other numbers show their mark.
+# In 1,234 and 1.234 the mark may be a decimal mark or a thousands separator.
 _OPEN = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")
 _MARKED = {
     Notation.POINT: re.compile(r"[-+−]?([\d,'\s]*\.\d+([eE][-+]?\d+)?|\d{1,3}(,\d{3}){2,})"),
@@ -34,22 +34,22 @@ _MARKED = {
 }
 
 
-class _Row(NamedTuple):
+class _HeadRow(NamedTuple):
     cells: list[str]
     # It is on lines first:stop, counted from 0.
     first: int
     stop: int
 
     @property
-    def reach(self) -> int:
-        """Its width, less the empty cells at its end."""
+    def extent(self) -> int:
+        """The number of cells, without the empty ones at the end."""
         return next(size for size in range(len(self.cells), 0, -1) if self.cells[size - 1])
 
 
 class _Head:
     """The first rows, a possible header and title among them, all of one width."""
 
-    def __init__(self, rows: list[_Row], width: int) -> None:
+    def __init__(self, rows: list[_HeadRow], width: int) -> None:
         self.rows = rows
         self.cells = [(row.cells + [""] * width)[:width] for row in rows]
         number = cache(_any_number)
@@ -59,7 +59,7 @@ class _Head:
         return [cells[column] for cells in self.cells[first:]]
 
 
-def csv_reader(text: Text, job: Job) -> DelimitedReader:
+def csv_reader(text: TextBuffer, job: Job) -> DelimitedReader:
     text.decoded(len(text.lines), lines=limits.INFERENCE_ROWS)
     lines = Lines(text.lines, ended=True, most=10 * _ROWS)
     dialect, width = _dialect(lines)
@@ -87,13 +87,13 @@ def csv_reader(text: Text, job: Job) -> DelimitedReader:
     return reader
 
 
-def _first_rows(lines: Lines, dialect: Dialect) -> list[_Row]:
-    rows: list[_Row] = []
+def _first_rows(lines: Lines, dialect: Dialect) -> list[_HeadRow]:
+    rows: list[_HeadRow] = []
     line = size = 0
     while line < lines.count and len(rows) < _ROWS and (size < _HEAD_CELLS or len(rows) < 12):
         cells, taken = lines.cells(line, dialect) or ([], 1)
         if not isinstance(cells, Fault) and any(cells):
-            rows.append(_Row(cells, line, line + taken))
+            rows.append(_HeadRow(cells, line, line + taken))
             size += len(cells)
         line += taken
     return rows
@@ -109,15 +109,15 @@ def _dialect(lines: Lines) -> tuple[Dialect, int]:
         rows = _first_rows(lines, Dialect(delimiter))
         rows = list(dropwhile(lambda row: row.cells[0].startswith("#"), rows)) or rows
         # Empty cells at the end of a row count only as far as some row fills them.
-        room = max((row.reach for row in rows), default=0)
-        widths = [min(len(row.cells), room) for row in rows]
-        if room < 2:
+        widest = max((row.extent for row in rows), default=0)
+        widths = [min(len(row.cells), widest) for row in rows]
+        if widest < 2:
             continue
         counts = Counter(width for width in widths if width > 1)
         width, count = max(counts.items(), key=lambda pair: pair[::-1])
-        reach = max(row.reach for row, own in zip(rows, widths, strict=True) if own == width)
+        extent = max(row.extent for row, own in zip(rows, widths, strict=True) if own == width)
         if count / len(rows) > best_share + 0.1 * (best_share > 0.5):
-            best, best_share = (Dialect(delimiter), max(reach, 2)), count / len(rows)
+            best, best_share = (Dialect(delimiter), max(extent, 2)), count / len(rows)
     return best
 
 
@@ -136,9 +136,9 @@ def _header_row(head: _Head, width: int) -> int:
     count = min(_TITLE_ROWS, max(1, len(rows) - 1))
     filled = [sum(map(bool, cells)) for cells in head.cells]
     numeric = _numeric_columns(head.numbers[min(count, len(rows) // 2) :])
-    full = [row for row in range(count) if filled[row] > width / 2 and rows[row].reach <= width]
+    full = [row for row in range(count) if filled[row] > width / 2 and rows[row].extent <= width]
     for row, following in pairwise(full):
-        # A wide title is known by the header below it, with words where numbers belong.
+        # A wide row is a title if the next row has words in the numeric columns.
         header_follows = numeric.any() and np.isinf(head.numbers[following, numeric]).all()
         set_apart = rows[following].first > rows[row].stop or filled[row] < filled[following]
         is_comment = head.cells[row][0].startswith("#") and filled[row] < width
@@ -168,7 +168,7 @@ def _is_header(head: _Head, row: int, job: Job) -> bool:
     return bool(ascending and np.isinf(numbers[-1]) and repeats and not label_recurs)
 
 
-def _names(head: _Head, row: int, text: Text) -> list[str]:
+def _names(head: _Head, row: int, text: TextBuffer) -> list[str]:
     names = head.cells[row].copy()
     if names[0].startswith("# "):
         names[0] = names[0][1:].strip()

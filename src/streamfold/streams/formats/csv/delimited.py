@@ -6,7 +6,8 @@ first, and the few that are not plainly right are read, and written again, by th
 
 import csv
 import re
-from collections.abc import Callable, Iterator
+import threading
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -19,8 +20,7 @@ from streamfold.streams.columns.table import NOT_UTF8, TOO_LARGE, Fault
 OPEN_QUOTE = Fault("a quote is opened and never closed")
 _NEWLINE, _RETURN, _SPACE = b"\n\r "
 _UNDECODED = re.compile("[\udc80-\udcff]")
-
-csv.field_size_limit(max(csv.field_size_limit(), limits.RECORD_BYTES))
+_FIELD_LIMIT_LOCK = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -73,22 +73,32 @@ class Lines:
                 yield self.raw(later, later + 1).decode(errors="surrogateescape")
             wants_more = not self.ended
 
-        reader = csv.reader(following(), delimiter=delimiter, skipinitialspace=True, strict=True)
         try:
-            return next(reader), reader.line_num
+            return _csv_row(following(), delimiter, strict=True)
         except csv.Error:
             if wants_more:
                 return None
         # Text may follow a closing quote, if that leaves no quote open: "Hi" she said.
         try:
-            cells = next(csv.reader([first], delimiter=delimiter, skipinitialspace=True))
+            cells, _ = _csv_row([first], delimiter, strict=False)
         except csv.Error:
             return Fault("has a carriage return outside quotes"), 1
         return OPEN_QUOTE if cells[-1].endswith("\n") else cells, 1
 
 
-class Rows(NamedTuple):
-    # A line of names that mean nothing, then every row. One with a fault has only empty cells.
+def _csv_row(lines: Iterable[str], delimiter: str, strict: bool) -> tuple[list[str], int]:
+    """Read one row, and count its lines. The field limit is global, so it is put back."""
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
+    with _FIELD_LIMIT_LOCK:
+        previous = csv.field_size_limit(max(csv.field_size_limit(), limits.RECORD_BYTES))
+        try:
+            return next(reader), reader.line_num
+        finally:
+            csv.field_size_limit(previous)
+
+
+class RegularRows(NamedTuple):
+    # A placeholder header, then every row. A row with a fault has only empty cells.
     text: bytes
     # Row i is on lines firsts[i]:stops[i].
     firsts: Longs
@@ -97,7 +107,7 @@ class Rows(NamedTuple):
     lines_used: int
 
 
-def regular_rows(lines: Lines, dialect: Dialect, width: int) -> Rows:
+def regular_rows(lines: Lines, dialect: Dialect, width: int) -> RegularRows:
     delimiter, quote = dialect.delimiter, dialect.quote
     parts = [(delimiter.join(map(str, range(width))) + "\n").encode()]
     stops = np.arange(1, lines.count + 1)
@@ -127,7 +137,7 @@ def regular_rows(lines: Lines, dialect: Dialect, width: int) -> Rows:
     rest = memoryview(lines.text)[lines.starts[done] : lines.starts[used]]
     rows = np.searchsorted(firsts, list(faults)).tolist()
     by_row = dict(zip(rows, faults.values(), strict=True))
-    return Rows(b"".join([*parts, rest]), firsts, stops[firsts], by_row, used)
+    return RegularRows(b"".join([*parts, rest]), firsts, stops[firsts], by_row, used)
 
 
 def _plain(lines: Lines, dialect: Dialect, width: int) -> Flags:
@@ -143,7 +153,7 @@ def _plain(lines: Lines, dialect: Dialect, width: int) -> Flags:
     plain = ends - starts <= limits.RECORD_BYTES
 
     is_delimiter = data == delimiter
-    # Bytes are summed fastest as bytes, which will do if no line is long enough to overflow one.
+    # The smallest integer type that cannot overflow is the fastest to sum.
     counter = np.min_scalar_type((ends - starts).max())
     counts = np.add.reduceat(is_delimiter.view(np.uint8), starts, dtype=counter).astype(np.int64)
     extra = counts - (width - 1)
@@ -152,7 +162,7 @@ def _plain(lines: Lines, dialect: Dialect, width: int) -> Flags:
         plain, extra = plain & well_formed, extra - inside
     plain &= extra >= 0
     if len(long := np.flatnonzero(extra > 0)):
-        # Delimiters to spare do no harm if nothing else follows them.
+        # Extra delimiters are allowed at the end of a line.
         first_spare = np.flatnonzero(is_delimiter)[counts.cumsum()[long] - extra[long]]
         plain[long] &= first_spare == ends[long] - extra[long]
 

@@ -10,7 +10,7 @@ _WORD = re.compile(r"(?i)^\s*(?:(?:grand )?totals?|sum):?\s*$")
 _FEWEST_ROWS = 3
 
 
-class Totals:
+class TotalsRow:
     """A row of totals starts with a word such as Total, which no earlier row starts with."""
 
     def __init__(self) -> None:

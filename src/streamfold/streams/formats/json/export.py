@@ -1,4 +1,4 @@
-"""Tables as JSON records that convert to the very values that the tables do."""
+"""Write tables as JSON records that read back as exactly the same values."""
 
 import math
 import re
@@ -57,7 +57,7 @@ def _writers(sample: Table, job: Job) -> dict[str, Writer]:
 
 
 def _objects(table: Table, writers: dict[str, Writer]) -> pl.Series:
-    # Columns go by number, as polars would take a name such as ^a.*$ for a pattern.
+    # Columns are numbered, because polars reads a name such as ^a.*$ as a pattern.
     values, parts = {}, []
     for place, (name, write) in enumerate(writers.items()):
         values[str(place)] = write(table, name)
@@ -87,7 +87,7 @@ def _numbers(table: Table, name: str) -> pl.Series:
 
 
 def _numeric_classes(table: Table, name: str) -> pl.Series:
-    """As numbers, but for a class such as 07, which would not come back from one."""
+    """Write classes as numbers, except those such as 07 that would lose their spelling."""
     codes = _strings(lambda text: _json(text) if _PADDED.match(text) else None, table, name)
     return codes.fill_null(_numbers(table, name))
 

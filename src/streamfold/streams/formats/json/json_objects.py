@@ -22,7 +22,7 @@ _PROBES = 3
 
 
 class Objects(NamedTuple):
-    """Most rows come as ready columns. The others, and all nested objects, come as dicts."""
+    """Decoded objects: `columns` for those with the usual keys, `dicts` for the other `rows`."""
 
     size: int
     columns: dict[str, list[Any]]
@@ -30,7 +30,7 @@ class Objects(NamedTuple):
     dicts: list[dict[str, Any]]
 
     def keys(self, most: int | None = None) -> list[str]:
-        """Past `most` keys, those of a single record are dropped: it is probably broken."""
+        """List the keys. If there are over `most`, drop those that only one record has."""
         counts = Counter(chain(self.columns, self.columns, chain.from_iterable(self.dicts)))
         crowded = most is not None and len(counts) > most and self.size > 1
         return [key for key, count in counts.items() if count > crowded]
@@ -52,7 +52,7 @@ def nested_objects(values: list[Any]) -> Objects:
 def decode_records(
     records: list[bytes], scalars: Container[str] = ()
 ) -> tuple[Objects, dict[int, Fault]]:
-    """A struct of the usual keys is the quick way. A record that does not fit is read as a dict.
+    """Decode records into a struct of the usual keys, or as dicts if they do not fit it.
 
     The caller refuses any list or object under the keys in `scalars`, however deep.
     """
@@ -70,7 +70,7 @@ def decode_records(
             structs.extend(unread)
         except _ERRORS:
             row = len(structs)
-            # A stand-in like its neighbour keeps each column of one type, and so quick to convert.
+            # Repeat the last row as a placeholder: columns of one type convert faster.
             structs.append(structs[-1] if structs else blank)
             if isinstance(found := _decode(records[row]), Fault):
                 faults[row] = found

@@ -99,7 +99,7 @@ class JsonTable(Table):
         return dict(+counts)
 
     def add(self, name: str, values: list[Any]) -> None:
-        """{"a.b": 1} and {"a": {"b": 1}} have one column."""
+        """Add or merge a column: {"a.b": 1} and {"a": {"b": 1}} share one."""
         if earlier := self.values.get(name):
             values = [old if new is None else new for old, new in zip(earlier, values, strict=True)]
         self.values[name] = values
@@ -142,7 +142,7 @@ def _all_columns(objects: Objects, prefix: str) -> Iterator[tuple[str, list[Any]
         kinds = Counter(map(type, values))
         if not kinds[dict] or len(values) - kinds[NoneType] > 2 * kinds[dict]:
             yield prefix + key, values
-        # A long key with many keys below it would take memory by the square.
+        # A long key with many keys below it would take quadratic memory.
         if kinds[dict] and len(prefix + key) < _PATH_LENGTH:
             yield from _all_columns(nested_objects(values), f"{prefix}{key}.")
 
@@ -187,7 +187,7 @@ def _parents(names: frozenset[str]) -> frozenset[str]:
 
 
 def _floats(values: list[float | None]) -> Floats:
-    # The quicker way, which takes no None.
+    # Fast path, for a column without None.
     with contextlib.suppress(struct.error):
         return np.frombuffer(struct.pack(f"{len(values)}d", *values))
     return np.fromiter(values, np.float64, len(values))
