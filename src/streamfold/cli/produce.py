@@ -32,18 +32,14 @@ def produce(
     """Write a file's rows to a topic, each as one JSON object."""
     require_flink_extra("`streamfold produce`")
     from streamfold.report.terminal import print_status
+    from streamfold.streams.formats.json.export import export_json
     from streamfold.streams.kafka import fill
     from streamfold.streams.kafka.address import parse_topic
-    from streamfold.streams.kafka.records import json_records
 
     destination = parse_topic(topic)
     job = load_job(job_file, source=file) if job_file else Job(source=file)
+    records = export_json(file, job)
     count = fill.produce(
-        json_records(file, job),
-        topic,
-        job.kafka,
-        partitions=partitions,
-        rate=rate,
-        compression=compression,
+        records, topic, job.kafka, partitions=partitions, rate=rate, compression=compression
     )
     print_status(f"{count:,} records written to {destination}")

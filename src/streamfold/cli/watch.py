@@ -68,9 +68,9 @@ def _show_reports(
 
 def _print_messages(connection: "Connection", ends: dict[int, int], bounded: bool) -> None:
     from streamfold.report.terminal import printable
-    from streamfold.streams.kafka.read_results import standing_messages
+    from streamfold.streams.kafka.read_results import last_values
 
-    for values in standing_messages(connection, ends, follow=not bounded):
+    for values in last_values(connection, ends, follow=not bounded):
         for value in values:
             line = value.decode(errors="replace")
             print(printable(line) if sys.stdout.isatty() else line)

@@ -13,7 +13,7 @@ from streamfold.streams.kafka.client_settings import connector_properties
 from streamfold.streams.kafka.merge import LATEST_TIME
 
 # How far, in records, one partition may be read ahead of another while the job catches up.
-_LEAD_RECORDS = 500_000
+_DRIFT_RECORDS = 500_000
 _POLL_RECORDS = 4096
 # More than can be on their way between a partition's fetcher and its reader.
 _TAIL_RECORDS = 6 * _POLL_RECORDS
@@ -38,7 +38,7 @@ _PRODUCER = {
 
 
 def read_topic(tables: StreamTableEnvironment, launch: Launch, from_labels: bool) -> Table:
-    """Has the columns `record`, `partition`, `offset` and `timestamp`."""
+    """Make a table with the columns `record`, `partition`, `offset` and `timestamp`."""
     job = launch.job
     backlogs = [backlog for backlog in launch.backlogs if backlog.from_labels == from_labels]
     columns = (
@@ -58,14 +58,14 @@ def read_topic(tables: StreamTableEnvironment, launch: Launch, from_labels: bool
     if job.bounded:
         options["scan.bounded.mode"] = "specific-offsets"
         options["scan.bounded.specific-offsets"] = _offsets({b.partition: b.end for b in backlogs})
-    if (lead := _lead_milliseconds(launch.backlogs)) is not None:
+    if (drift := _max_drift(launch.backlogs)) is not None:
         columns.column_by_expression(
-            "pace", _pace(backlogs, _horizon(launch.backlogs), job.bounded)
+            "watermark_time", _watermark(backlogs, _end_time(launch.backlogs), job.bounded)
         )
-        columns.watermark("pace", "pace")
+        columns.watermark("watermark_time", "watermark_time")
         options |= {
             "scan.watermark.alignment.group": "backlog",
-            "scan.watermark.alignment.max-drift": f"{lead} ms",
+            "scan.watermark.alignment.max-drift": f"{drift} ms",
             "scan.watermark.alignment.update-interval": "50 ms",
             "scan.watermark.emit.strategy": "on-event",
             "scan.watermark.idle-timeout": "2 s",
@@ -130,32 +130,32 @@ def _offsets(offsets: dict[int, int]) -> str:
     return ";".join(f"partition:{partition},offset:{at}" for partition, at in offsets.items())
 
 
-def _lead_milliseconds(backlogs: Sequence[Backlog]) -> int | None:
-    """The record time that `_LEAD_RECORDS` span, or None if no partition can get that far ahead."""
+def _max_drift(backlogs: Sequence[Backlog]) -> int | None:
+    """The record time that `_DRIFT_RECORDS` span; None if no partition can get that far ahead."""
     waiting = [backlog for backlog in backlogs if backlog.last >= backlog.start]
     records = sum(backlog.last + 1 - backlog.start for backlog in waiting)
-    if len(waiting) < 2 or records <= 2 * _LEAD_RECORDS:
+    if len(waiting) < 2 or records <= 2 * _DRIFT_RECORDS:
         return None
-    span = _horizon(backlogs) - min(max(backlog.first_time, 0) for backlog in waiting)
-    return max(1, span * _LEAD_RECORDS // records)
+    span = _end_time(backlogs) - min(max(backlog.first_time, 0) for backlog in waiting)
+    return max(1, span * _DRIFT_RECORDS // records)
 
 
-def _horizon(backlogs: Sequence[Backlog]) -> int:
+def _end_time(backlogs: Sequence[Backlog]) -> int:
     return min(max(0, *(backlog.last_time for backlog in backlogs)), LATEST_TIME)
 
 
-def _pace(backlogs: Sequence[Backlog], horizon: int, bounded: bool) -> str:
+def _watermark(backlogs: Sequence[Backlog], end_time: int, bounded: bool) -> str:
     """The SQL for a record's watermark, by which Flink pauses partitions that run ahead.
 
-    It is the record's time within the backlog, and the horizon after it. So once the job has
-    caught up, nothing is ever paused, whatever the timestamps say. In a bounded run it stands
+    It is the record's time within the backlog, and `end_time` after it. So once the job
+    has caught up, nothing is paused, whatever the timestamps say. In a bounded run it stands
     still near a partition's end, as the connector fails to pause one that it has fetched whole.
     """
-    tail, after = (_TAIL_RECORDS, 0) if bounded else (0, horizon)
+    tail, after = (_TAIL_RECORDS, 0) if bounded else (0, end_time)
     ends = {backlog.partition: backlog.last - tail for backlog in backlogs}
     end = ", ".join(f"CAST({ends.get(n, -1):d} AS BIGINT)" for n in range(max(ends) + 1))
     return (
         f"CASE WHEN `offset` < ARRAY[{end}][`partition` + 1] "
-        f"THEN LEAST(`timestamp`, TO_TIMESTAMP_LTZ({horizon:d}, 3)) "
+        f"THEN LEAST(`timestamp`, TO_TIMESTAMP_LTZ({end_time:d}, 3)) "
         f"ELSE TO_TIMESTAMP_LTZ({after:d}, 3) END"
     )

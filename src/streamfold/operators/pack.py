@@ -21,12 +21,12 @@ _MOST_CELLS = 1 << 22
 
 
 def batch_rows(schema: Schema) -> int:
-    """Even a record of two bytes becomes a whole row, so a wide schema gets short batches."""
+    """Choose the batch size. It is smaller for a wide schema, as every record fills a row."""
     return min(_MOST_ROWS, _MOST_CELLS // max(1, sum(schema.shape)))
 
 
 class Pack(ScalarFunction):  # type: ignore[misc]
-    """A vectorised function must give a value for each row: the block is the last, the rest null.
+    """Packs a batch. It must give a value for each row, so the last is the block, the rest null.
 
     Unlike a window it holds no state, keeps the order, and is flushed before every checkpoint.
     """
@@ -38,7 +38,7 @@ class Pack(ScalarFunction):  # type: ignore[misc]
         self._sender = Sender()
 
     def is_deterministic(self) -> bool:
-        """Or else the planner would call it twice: for the filter, and for the value."""
+        """Stop the planner from calling it twice, for the filter and for the value."""
         return False
 
     def eval(self, values: Any, partitions: Any, offsets: Any, timestamps: Any) -> Any:

@@ -45,7 +45,7 @@ def parse_topic(url: str) -> Topic:
 
 
 def with_output_topics(job: Job) -> Job:
-    """Reports and bad records always go somewhere."""
+    """Fill in the default topics for reports and rejections."""
     source = parse_topic(job.source)
     return replace(
         job,

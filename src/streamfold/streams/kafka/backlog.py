@@ -32,7 +32,7 @@ def start_time(start: str) -> int:
 
 
 def find_backlogs(job: Job) -> tuple[Backlog, ...]:
-    """One for each partition of the source, then of the labels topic, which is made if missing."""
+    """Describe each partition of the source and labels topics. The latter is made if missing."""
     when, backlogs = start_time(job.start), []
     for from_labels, url in ((False, job.source), (True, job.labels)):
         if url:

@@ -57,7 +57,7 @@ def _protocol(security: KafkaSecurity) -> str:
 
 
 def _quote_for(password: str) -> str:
-    """A provider pastes the password in unescaped, and a JAAS syntax error would print it."""
+    """Choose a quote that the password lacks, as a JAAS syntax error would print it."""
     quotes = [quote for quote in "\"'" if quote not in password]
     if not quotes or any(character in password for character in "\\\r\n"):
         raise StreamfoldError(
@@ -93,6 +93,6 @@ def _tls_context(security: KafkaSecurity) -> ssl.SSLContext:
 
 
 def _certificates(security: KafkaSecurity) -> str:
-    """Only the certificates: a private key kept in the same file stays out of the job graph."""
+    """Read only the certificates, so that a key in the same file stays out of the job graph."""
     text = Path(str(security.ca_file)).read_text("latin-1")
     return "\n".join(re.findall(f"{ssl.PEM_HEADER}.*?{ssl.PEM_FOOTER}", text, re.DOTALL))

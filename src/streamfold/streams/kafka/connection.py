@@ -6,19 +6,19 @@ import time
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack, suppress
 from functools import cached_property
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition, errors
 from kafka.admin import ConfigResource
-from kafka.net.compat import KafkaNetClient
 from kafka.protocol.consumer import IsolationLevel
 
 from streamfold.errors import StreamfoldError
 from streamfold.schemas.security import KafkaSecurity
 from streamfold.streams.kafka.address import Topic
+from streamfold.streams.kafka.client_internals import advertised_addresses, logged_in_client
 from streamfold.streams.kafka.client_settings import client_options
 
-Answer = TypeVar("Answer")
+T = TypeVar("T")
 
 EARLIEST = -2
 LATEST = -1
@@ -34,16 +34,16 @@ _LINGER_MS = 20
 _USUAL_MESSAGE_LIMIT = 1 << 20
 
 
-class Connection:
+class Connection(ExitStack):
     def __init__(self, topic: Topic, security: KafkaSecurity) -> None:
+        super().__init__()
         self.topic = topic
         options = client_options(security)
         servers = topic.servers.split(",")
         if cause := _unreachable(servers, options["ssl_context"]):
             raise StreamfoldError(f"cannot reach Kafka at {topic.servers}: {cause}")
         self._admin = _log_in(topic, security, options)
-        self._clients = ExitStack()
-        self._clients.callback(self._admin.close)
+        self.callback(self._admin.close)
         self._options = options | {
             "bootstrap_servers": topic.servers,
             "client_id": "streamfold",
@@ -51,9 +51,7 @@ class Connection:
             "allow_auto_create_topics": False,
             "metrics_enabled": False,
         }
-        # Asking in public, with describe_cluster, would already need these addresses to work.
-        brokers = self._admin._manager.cluster.brokers()
-        advertised = [f"{each.host}:{each.port}" for each in brokers]
+        advertised = advertised_addresses(self._admin)
         if advertised != servers and _unreachable(advertised, options["ssl_context"]):
             self.close()
             raise StreamfoldError(
@@ -61,22 +59,13 @@ class Connection:
                 "which cannot be reached from here; correct the broker's advertised.listeners"
             )
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def close(self) -> None:
-        self._clients.close()
-
     def exists(self) -> bool:
-        return bool(self.patiently(self._describe))
+        return bool(self.retrying(self._describe))
 
     def partitions(self) -> list[int]:
-        if found := self.patiently(self._describe):
+        if found := self.retrying(self._describe):
             return sorted(found)
-        names = sorted(name for name in self.patiently(self._admin.list_topics) if name[:2] != "__")
+        names = sorted(name for name in self.retrying(self._admin.list_topics) if name[:2] != "__")
         others = f"its topics are {', '.join(names[:20])}" if names else "it has no topics"
         raise StreamfoldError(
             f"Kafka at {self.topic.servers} has no topic {self.topic.name!r} ({others}); "
@@ -92,7 +81,7 @@ class Connection:
             self._admin.wait_for_topics([self.topic.name])
 
         if not self.exists():
-            self.patiently(attempt)
+            self.retrying(attempt)
 
     def offsets(self, when: int) -> dict[int, int]:
         """Each partition's EARLIEST or LATEST committed offset, or its first from a time on.
@@ -100,14 +89,14 @@ class Connection:
         That is -1 where no record is as late as the time.
         """
         asked = {TopicPartition(self.topic.name, each): when for each in self.partitions()}
-        found = self.patiently(
+        found = self.retrying(
             lambda: self._admin.list_partition_offsets(asked, IsolationLevel.READ_COMMITTED)
         )
         return {place.partition: found[place].offset for place in asked}
 
     @cached_property
     def consumer(self) -> KafkaConsumer:
-        """Readers take turns with it. It joins no group, and skips no record in silence."""
+        """The consumer that this topic's readers share. It joins no group."""
         consumer = KafkaConsumer(
             isolation_level="read_committed",
             auto_offset_reset="none",
@@ -116,12 +105,12 @@ class Connection:
             fetch_max_wait_ms=_FETCH_WAIT_MS,
             **self._options,
         )
-        self._clients.callback(consumer.close)
+        self.callback(consumer.close)
         return consumer
 
     def producer(self, compression: str) -> KafkaProducer:
-        """It is idempotent: a batch that is sent again after a lost answer is stored once."""
-        limit = self.patiently(self._message_limit)
+        """Make an idempotent producer: a batch that is sent twice is stored once."""
+        limit = self.retrying(self._message_limit)
         producer = KafkaProducer(
             max_request_size=limit,
             compression_type=None if compression == "none" else compression,
@@ -131,11 +120,11 @@ class Connection:
             max_block_ms=1000 * _OUTAGE_SECONDS,
             **self._options,
         )
-        self._clients.callback(producer.close, timeout=0)
+        self.callback(producer.close, timeout=0)
         return producer
 
-    def patiently(self, attempt: Callable[[], Answer]) -> Answer:
-        """Try again for as long as the error is one that passes, such as a change of leader."""
+    def retrying(self, attempt: Callable[[], T]) -> T:
+        """Retry while the error is transient, such as a change of leader."""
         deadline, pause = time.monotonic() + _OUTAGE_SECONDS, 0.05
         while True:
             try:
@@ -146,22 +135,22 @@ class Connection:
                     "ask for an ACL that allows it"
                 ) from None
             except errors.KafkaError as error:
-                passing = error.retriable or isinstance(error, errors.UnknownBrokerIdError)
-                if not passing or time.monotonic() > deadline:
+                transient = error.retriable or isinstance(error, errors.UnknownBrokerIdError)
+                if not transient or time.monotonic() > deadline:
                     cause = str(error).splitlines()[0][:300]
                     raise StreamfoldError(f"Kafka failed on {self.topic}: {cause}") from None
             time.sleep(pause)
             pause = min(2 * pause, 1)
 
     def _message_limit(self) -> int:
-        """The topic's own, if this user may see it."""
+        """Read the topic's max.message.bytes, if this user may see it."""
         name, key = self.topic.name, "max.message.bytes"
         asked = [ConfigResource("topic", name, [key])]
         settings = self._admin.describe_configs(asked, config_filter="all")["topic"][name]
         return int(settings[key]["value"]) if key in settings else _USUAL_MESSAGE_LIMIT
 
     def _describe(self) -> list[int]:
-        """The partitions; none if there is no such topic."""
+        """List the partitions, or none if there is no such topic."""
         (topic,) = self._admin.describe_topics([self.topic.name])
         if topic["error_code"] not in (0, errors.UnknownTopicOrPartitionError.errno):
             raise errors.for_code(topic["error_code"])()
@@ -173,7 +162,7 @@ def _log_in(topic: Topic, security: KafkaSecurity, options: dict[str, Any]) -> K
         return KafkaAdminClient(
             bootstrap_servers=topic.servers,
             client_id="streamfold",
-            kafka_client=_greeting_client,
+            kafka_client=logged_in_client,
             bootstrap_timeout_ms=1000 * _CONNECT_SECONDS,
             reconnect_backoff_max_ms=1000,
             **options,
@@ -191,31 +180,8 @@ def _log_in(topic: Topic, security: KafkaSecurity, options: dict[str, Any]) -> K
         ) from None
 
 
-def _greeting_client(**config: Any) -> KafkaNetClient:
-    """Logs in once first. The bootstrap would try a wrong password again until it timed out."""
-    client = KafkaNetClient(**config)
-    network = client._manager
-
-    async def greet() -> None:
-        servers = network.cluster.bootstrap_brokers()
-        for server in servers:
-            try:
-                (await network.get_connection(server.node_id, 1000 * _CONNECT_SECONDS)).close()
-                return
-            except errors.KafkaError:
-                if server is servers[-1]:
-                    raise
-
-    try:
-        network.run(greet)
-    except BaseException:
-        client.close()
-        raise
-    return client
-
-
 def _unreachable(servers: Iterable[str], tls: ssl.SSLContext | None) -> str | None:
-    """Why none of these takes a connection. kafka-python would only time out, and not say."""
+    """Say why no server takes a connection. kafka-python would only time out."""
     cause = None
     for server in servers:
         host, _, port = server.rpartition(":")

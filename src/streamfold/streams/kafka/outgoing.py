@@ -28,7 +28,7 @@ def rejection_messages(rejections: Iterable[Rejection]) -> pl.DataFrame:
 
 def prediction_messages(blocks: Iterable[Predictions]) -> pl.DataFrame:
     """A `Prediction` for each row, keyed by its id."""
-    return pl.concat([_frame([]), *map(_answers, blocks)], rechunk=False)
+    return pl.concat([_frame([]), *map(_prediction_frame, blocks)], rechunk=False)
 
 
 def _report_key(report: Report) -> str:
@@ -55,7 +55,7 @@ def _shortened(rejection: Rejection) -> Rejection:
     )
 
 
-def _answers(block: Predictions) -> pl.DataFrame:
+def _prediction_frame(block: Predictions) -> pl.DataFrame:
     assert block.ids is not None
     names = [_json(name) for name in block.classes]
     shown = _shown_classes(block, names)
@@ -87,7 +87,7 @@ def _answers(block: Predictions) -> pl.DataFrame:
 
 
 def _shown_classes(block: Predictions, names: Sequence[str]) -> list[int]:
-    """Those with a probability somewhere; the earliest, if their names would not fit a message."""
+    """List the classes with a probability above 0, as far as their names fit a message."""
     room = np.cumsum([len(name.encode()) + _NUMBER_BYTES for name in names]) <= _MOST_BYTES
     codes: list[int] = np.flatnonzero(room & block.probabilities.any(axis=0)).tolist()
     return codes

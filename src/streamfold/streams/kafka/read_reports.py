@@ -16,28 +16,28 @@ from streamfold.streams.kafka.reader import TopicReader, joined, read_backwards
 
 _VERSION = 1
 _ARRIVAL = ("timestamp", "partition", "offset")
-# How far back to look for a report before concluding that this is not a metrics topic.
-_STRANGERS = 1000
+# A topic with no report among its last so many messages is not a metrics topic.
+_SEARCH_DEPTH = 1000
 
 
-class _Heading(msgspec.Struct):
+class _ReportHeader(msgspec.Struct):
     version: int
     run: str
     samples: int
 
 
 def decode_report(value: bytes | None) -> Report | None:
-    """None for a message that is not a report."""
-    if (heading := _heading(value)) is None or value is None:
+    """Decode a report, or give None for any other message."""
+    if (header := _header(value)) is None or value is None:
         return None
-    if heading.version > _VERSION:
+    if header.version > _VERSION:
         raise StreamfoldError(
-            f"a report has version {heading.version}; upgrade Streamfold to read it"
+            f"a report has version {header.version}; upgrade Streamfold to read it"
         )
     try:
         return msgspec.json.decode(value, type=Report)
     except msgspec.ValidationError as error:
-        raise StreamfoldError(f"a report of run {heading.run!r} is damaged: {error}") from None
+        raise StreamfoldError(f"a report of run {header.run!r} is damaged: {error}") from None
 
 
 def latest_report(url: str, security: KafkaSecurity = UNSECURED) -> Report:
@@ -71,20 +71,20 @@ def find_latest(connection: Connection, ends: dict[int, int]) -> Report | None:
 
 
 def reports_of(run: str, connection: Connection, ends: dict[int, int]) -> Iterator[Report]:
-    """Reads twice, so that only the keys of a long run's reports are in memory at once."""
+    """Yield one run's reports. It reads the topic twice, to keep only their keys in memory."""
     starts = connection.offsets(EARLIEST)
     written = []
     for frame in TopicReader(connection, starts, ends):
         for key, value, *arrival in frame.select("key", "value", *_ARRIVAL).iter_rows():
-            if (heading := _heading(value)) and heading.run == run:
-                written.append((*arrival, key, heading.samples))
+            if (header := _header(value)) and header.run == run:
+                written.append((*arrival, key, header.samples))
     columns = dict.fromkeys(_ARRIVAL, pl.Int64) | {"key": pl.Binary, "samples": pl.Int64}
     index = pl.DataFrame(written, columns, orient="row")
     if len(ends) > 1:
         index = index.sort("timestamp", "samples", "offset")
     # A job that went back to a checkpoint has withdrawn what it reported after that.
-    standing = pl.col("samples") <= pl.col("samples").cum_min(reverse=True)
-    index = index.filter(standing & pl.col("key").is_last_distinct())
+    current = pl.col("samples") <= pl.col("samples").cum_min(reverse=True)
+    index = index.filter(current & pl.col("key").is_last_distinct())
     due = deque(index.select("partition", "offset").iter_rows())
     wanted, early = set(due), {}
     for frame in TopicReader(connection, starts, ends):
@@ -96,9 +96,9 @@ def reports_of(run: str, connection: Connection, ends: dict[int, int]) -> Iterat
                     yield report
 
 
-def _heading(value: bytes | None) -> _Heading | None:
+def _header(value: bytes | None) -> _ReportHeader | None:
     try:
-        return msgspec.json.decode(value or b"", type=_Heading)
+        return msgspec.json.decode(value or b"", type=_ReportHeader)
     except (msgspec.DecodeError, UnicodeError, RecursionError):
         return None
 
@@ -106,13 +106,11 @@ def _heading(value: bytes | None) -> _Heading | None:
 def _last_in(
     connection: Connection, partition: int, start: int, end: int
 ) -> tuple[int, Report] | None:
-    stretches = read_backwards(connection, partition, start, end)
+    chunks = read_backwards(connection, partition, start, end)
     rows = (
-        row
-        for frame in stretches
-        for row in frame.select("timestamp", "value").reverse().iter_rows()
+        row for frame in chunks for row in frame.select("timestamp", "value").reverse().iter_rows()
     )
-    for timestamp, value in islice(rows, _STRANGERS):
+    for timestamp, value in islice(rows, _SEARCH_DEPTH):
         if report := decode_report(value):
             return timestamp, report
     return None

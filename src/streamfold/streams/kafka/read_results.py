@@ -8,10 +8,10 @@ from streamfold.streams.kafka.connection import EARLIEST, Connection
 from streamfold.streams.kafka.reader import TopicReader
 
 
-def standing_messages(
+def last_values(
     connection: Connection, ends: dict[int, int], *, follow: bool
 ) -> Iterator[pl.Series]:
-    """Up to `ends`, the last value for each key. Then, to follow, each value as it comes."""
+    """Yield the last value for each key up to `ends`, then with `follow` each new value."""
     starts = connection.offsets(EARLIEST)
     places = [
         frame.select("key", "partition", "offset").drop_nulls("key")

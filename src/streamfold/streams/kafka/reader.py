@@ -72,7 +72,7 @@ class TopicReader:
             # A needless seek would drop what has been fetched ahead.
             if moved or consumer.position(place) != offset:
                 consumer.seek(place, offset)
-        polled = self._connection.patiently(partial(self._poll, wait))
+        polled = self._connection.retrying(partial(self._poll, wait))
         for place in wanted:
             # This moves past transaction markers and aborted records too.
             self.positions[place.partition] = consumer.position(place)
@@ -102,7 +102,7 @@ def joined(frames: Iterable[pl.DataFrame]) -> pl.DataFrame:
 
 
 def read_topic(url: str, security: KafkaSecurity = UNSECURED) -> pl.DataFrame:
-    """All that a topic holds now."""
+    """Read all that a topic holds now."""
     with Connection(parse_topic(url), security) as connection:
         return joined(
             TopicReader(connection, connection.offsets(EARLIEST), connection.offsets(LATEST))
@@ -112,7 +112,7 @@ def read_topic(url: str, security: KafkaSecurity = UNSECURED) -> pl.DataFrame:
 def read_backwards(
     connection: Connection, partition: int, start: int, end: int
 ) -> Iterator[pl.DataFrame]:
-    """A partition's records in stretches, the latest stretch first."""
+    """Yield a partition's records in chunks, the latest chunk first."""
     step = 16
     while end > start:
         first = max(start, end - step)

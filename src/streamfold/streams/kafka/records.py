@@ -1,8 +1,7 @@
-"""Kafka records to blocks, and a file's rows to Kafka records."""
+"""Kafka records to blocks."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import compress
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,21 +17,23 @@ from streamfold.streams.columns.names import canonical
 from streamfold.streams.columns.packed_rows import concat, take, take_origins
 from streamfold.streams.columns.packing import pack, read_ids, rejection
 from streamfold.streams.columns.table import Fault
-from streamfold.streams.formats.json.export import export_json
-from streamfold.streams.formats.json.json_table import sample_table, schema_table
+from streamfold.streams.formats.decoder import Decoder
+from streamfold.streams.formats.json.export import export_json as json_records  # noqa: F401
+from streamfold.streams.formats.json.record_decoder import decode_json
 
 _SAMPLE_BYTES = 1 << 26
 # A larger batch is parsed in parts, which stay in the processor's cache.
 _PART_ROWS = 4096
+_decode: Decoder = decode_json
 
 
 def infer_schema(values: Sequence[bytes | None], job: Job) -> Schema:
-    """The schema of a topic, from the values of its first records."""
+    """Infer a topic's schema from the values of its first records."""
     present = [value for value in values if value is not None][: 2 * limits.INFERENCE_ROWS]
     if not present:
         raise StreamfoldError(f"{job.source} has no records to infer the columns from.")
     sizes = np.minimum(list(map(len, present)), limits.RECORD_BYTES)
-    return infer(sample_table(present[: np.count_nonzero(sizes.cumsum() <= _SAMPLE_BYTES)]), job)
+    return infer(_decode(present[: np.count_nonzero(sizes.cumsum() <= _SAMPLE_BYTES)], None), job)
 
 
 def parse_records(
@@ -41,9 +42,9 @@ def parse_records(
     origins: Origins,
     topics: tuple[str, str | None],
 ) -> PackedBlock:
-    """The pack step. No record makes it raise: each is a row, a rejection or a tombstone."""
+    """Turn each record into a row, a rejection or a counted tombstone. No record makes it raise."""
     raw: list[Any] = values if isinstance(values, list) else values.to_list()
-    # A tombstone is false, and so little else is that this test spares most batches a search.
+    # Fast path: look for null values only if some value is empty.
     if not all(raw):
         origins = take_origins(origins, np.flatnonzero([value is not None for value in raw]))
         raw = [value for value in raw if value is not None]
@@ -55,16 +56,8 @@ def parse_records(
     return block
 
 
-def json_records(path: str | Path, job: Job) -> Iterator[pl.Series]:
-    """A file's rows as JSON objects, in series of Binary. A bad row is sent too, to be rejected."""
-    return export_json(str(path), job)
-
-
 def _parse_part(
-    schema: Schema,
-    values: list[bytes],
-    origins: Origins,
-    topics: tuple[str, str | None],
+    schema: Schema, values: list[bytes], origins: Origins, topics: tuple[str, str | None]
 ) -> PackedBlock:
     block, faults = _parse(schema, values, origins)
     block.origins = origins
@@ -82,9 +75,9 @@ def _parse(
     schema: Schema, values: list[bytes], origins: Origins
 ) -> tuple[PackedBlock, dict[int, Fault]]:
     if not origins.from_labels.any():
-        return pack(schema_table(values, schema), schema)
+        return pack(_decode(values, schema), schema)
     sample_rows, label_rows = map(np.flatnonzero, (~origins.from_labels, origins.from_labels))
-    samples, faults = pack(schema_table([*compress(values, ~origins.from_labels)], schema), schema)
+    samples, faults = pack(_decode([*compress(values, ~origins.from_labels)], schema), schema)
     labels, label_faults = _parse_labels(schema, [*compress(values, origins.from_labels)])
     order = np.argsort(
         np.concatenate(
@@ -101,10 +94,10 @@ def _parse(
 
 
 def _parse_labels(schema: Schema, values: list[bytes]) -> tuple[PackedBlock, dict[int, Fault]]:
-    """Rows of `{id, label}`, padded with missing features to the shape of the samples."""
+    """Read `{id, label}` records as rows whose features are all missing."""
     keeps_na = schema.target in schema.keeps_na
     label_schema = Schema(target="label", id="id", keeps_na=("label",) * keeps_na)
-    table = schema_table(values, label_schema)
+    table = _decode(values, label_schema)
     absent = {
         "id": np.diff(read_ids(table, "id").starts) == 0,
         "label": canonical(table.texts("label"), keeps_na).codes == MISSING,

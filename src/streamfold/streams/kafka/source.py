@@ -106,7 +106,7 @@ def open_topic(job: Job, schema: Schema | None = None) -> Iterator[TopicSource]:
 
 
 def topic_schema(job: Job, *, wait: bool) -> Schema:
-    """From the job's first records or, if it starts at the end, from those just before."""
+    """Infer the schema from the job's first records, or the topic's last if it starts there."""
     with Connection(parse_topic(job.source), job.kafka) as connection:
         values = _first_values(connection, start_time(job.start)) or _last_values(connection)
         # `nominal` or `text` alone usually corrects the inference, and is not the whole list.
@@ -126,12 +126,12 @@ def topic_schema(job: Job, *, wait: bool) -> Schema:
 
 
 def _first_values(connection: Connection, when: int) -> list[bytes]:
-    """In the merged order, so that the same records give the same schema as a file does."""
+    """Read the first values in merged order, so that they give the schema that a file would."""
     starts, ends = connection.offsets(when), connection.offsets(LATEST)
     first = joined([])
     for partition, start in starts.items():
         if start >= 0:
-            own = _enough(iter(TopicReader(connection, {partition: start}, ends)))
+            own = _inference_sample(iter(TopicReader(connection, {partition: start}, ends)))
             first = joined([first, own.with_columns(pl.col("timestamp").cum_max())])
             first = first.sort("timestamp", "partition", "offset").head(_FIRST_RECORDS)
     return first["value"].to_list()
@@ -139,15 +139,15 @@ def _first_values(connection: Connection, when: int) -> list[bytes]:
 
 def _last_values(connection: Connection) -> list[bytes]:
     starts, ends = connection.offsets(EARLIEST), connection.offsets(LATEST)
-    stretches = (
+    chunks = (
         frame
         for partition, end in ends.items()
         for frame in read_backwards(connection, partition, starts[partition], end)
     )
-    return _enough(stretches).sort("timestamp", "partition", "offset")["value"].to_list()
+    return _inference_sample(chunks).sort("timestamp", "partition", "offset")["value"].to_list()
 
 
-def _enough(frames: Iterator[pl.DataFrame]) -> pl.DataFrame:
+def _inference_sample(frames: Iterator[pl.DataFrame]) -> pl.DataFrame:
     taken = joined([])
     for frame in frames:
         taken = joined([taken, frame.drop_nulls("value")])

@@ -2,9 +2,10 @@
 
 import time
 from collections.abc import Iterator
+from contextlib import ExitStack
 from functools import cached_property, partial
 from itertools import repeat
-from typing import Any, Self
+from typing import Any
 
 import polars as pl
 from kafka import errors
@@ -19,8 +20,8 @@ from streamfold.streams.kafka.connection import Connection
 _UNCONFIRMED_RECORDS = 1 << 14
 
 
-class TopicWriter:
-    """Creates its topic if need be. When `write` returns, every replica has each record, once."""
+class TopicWriter(ExitStack):
+    """Writes to a topic, which it creates if missing. `write` returns once Kafka has confirmed."""
 
     def __init__(
         self,
@@ -29,26 +30,14 @@ class TopicWriter:
         partitions: int = 1,
         compression: str = "none",
     ) -> None:
-        self.written = 0
+        super().__init__()
         self._compression = compression
-        self._turn = 0
-        self._last_time = 0
-        self._connection = Connection(parse_topic(url), security)
-        try:
+        self.written = self._turn = self._last_time = 0
+        with ExitStack() as opened:
+            self._connection = opened.enter_context(Connection(parse_topic(url), security))
             self._connection.create(partitions)
             self.partitions = self._connection.partitions()
-        except BaseException:
-            self.close()
-            raise
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def close(self) -> None:
-        self._connection.close()
+            self.push(opened.pop_all())
 
     def write(
         self,
@@ -62,12 +51,12 @@ class TopicWriter:
         Keyed records go where their keys say. Others go to each partition in turn, stamped so
         that a merge by timestamp gives back this order.
         """
-        deals = partition is None and keys is None
-        turns = len(self.partitions) if deals else 1
+        round_robin = partition is None and keys is None
+        turns = len(self.partitions) if round_robin else 1
         step = max(1, min(_UNCONFIRMED_RECORDS, -(-len(values) // turns)))
         for start in range(0, len(values), step):
             rows = slice(start, start + step)
-            if deals:
+            if round_robin:
                 partition, self._turn = self._turn % turns, self._turn + 1
             part = values[rows].cast(pl.Binary).to_list()
             if keys is not None:
@@ -104,7 +93,7 @@ class TopicWriter:
             )
 
     def _now(self) -> int:
-        """A time that never goes back, and that differs from one partition's turn to the next's."""
+        """Give a timestamp that never goes back, and differs for each partition's turn."""
         several = len(self.partitions) > 1
         if several:
             time.sleep(0.001)
