@@ -20,7 +20,7 @@ def rose(window, wrong):
     return error_rose(window, wrong, 0.002)
 
 
-def ask_then_teach(member, events, weight):
+def predict_then_learn(member, events, weight):
     votes = np.zeros((1, 2))
     member.process(events._replace(weight=np.array([weight], float)), votes)
     return votes[0]
@@ -46,7 +46,8 @@ def test_adwin_bagging_replaces_its_worst_member_at_the_very_sample():
     expected, drifts = [], []
     for events in one_by_one(rows):
         votes = [
-            ask_then_teach(members[m], events, count(ensemble, m, 6.0, events)) for m in range(4)
+            predict_then_learn(members[m], events, count(ensemble, m, 6.0, events))
+            for m in range(4)
         ]
         expected.append(np.mean(votes, axis=0))
         alarms = [rose(windows[m], bool(is_wrong(votes[m], events))) for m in range(4)]
@@ -63,16 +64,16 @@ def test_boosting_shifts_weight_to_what_earlier_members_get_wrong():
     rows = drifting_stream(1500)
     driver = Driver("boosting:members=4,base=naive-bayes", rows)
     (ensemble,) = driver.members
-    members, tallies = [ensemble.new_member() for _ in range(4)], np.zeros((4, 2))
+    members, totals = [ensemble.new_member() for _ in range(4)], np.zeros((4, 2))
     expected = []
     for events in one_by_one(rows):
         rate, total = 1.0, np.zeros(2)
-        for m, (member, tally) in enumerate(zip(members, tallies, strict=True)):
-            votes = ask_then_teach(member, events, count(ensemble, m, rate, events))
-            total += votes * max(math.log((tally[0] + 1) / (tally[1] + 1)), 1e-9)
+        for m, (member, weights) in enumerate(zip(members, totals, strict=True)):
+            votes = predict_then_learn(member, events, count(ensemble, m, rate, events))
+            total += votes * max(math.log((weights[0] + 1) / (weights[1] + 1)), 1e-9)
             wrong = int(is_wrong(votes, events))
-            tally[wrong] += rate
-            rate *= tally.sum() / (2 * tally[wrong])
+            weights[wrong] += rate
+            rate *= weights.sum() / (2 * weights[wrong])
         expected.append(total / max(total.sum(), 1e-300))
     np.testing.assert_allclose(driver.run(rows), expected, atol=1e-6)
 
@@ -80,20 +81,20 @@ def test_boosting_shifts_weight_to_what_earlier_members_get_wrong():
 def test_aue_weighs_members_by_their_error_on_the_last_chunk():
     rows = drifting_stream(3000, period=700)
     driver = Driver("aue:members=3,chunk=200", rows)
-    members, says, expected = [], [1.0], []
+    members, weights, expected = [], [1.0], []
     for start in range(0, len(rows), 200):
         chunk = rows[start : start + 200]
         members.append(driver.members[0].new_member())
         votes = np.zeros((len(members), 200, 2))
         for member, own in zip(members, votes, strict=True):
             member.process(chunk.events(), own)
-        expected.append(np.tensordot(says, votes[: len(says)], 1) / sum(says))
+        expected.append(np.tensordot(weights, votes[: len(weights)], 1) / sum(weights))
         shares = np.bincount(chunk.label) / 200
         losses = ((1 - votes[:, np.arange(200), chunk.label]) ** 2).mean(axis=1)
-        says = list(1 / (shares @ (1 - shares) ** 2 + np.r_[losses[:-1], 0]))
+        weights = list(1 / (shares @ (1 - shares) ** 2 + np.r_[losses[:-1], 0]))
         if len(members) > 3:
-            poorest = np.argmin(says)
-            del members[poorest], says[poorest]
+            poorest = np.argmin(weights)
+            del members[poorest], weights[poorest]
     np.testing.assert_allclose(driver.run(rows), np.concatenate(expected), atol=1e-9)
 
 

@@ -1,4 +1,4 @@
-"""Trees and forests that change their minds."""
+"""Trees and forests that adapt to drift."""
 
 import numpy as np
 import pytest
@@ -57,7 +57,7 @@ def test_features_are_drawn_for_each_leaf_in_arf_and_each_tree_in_srp(name):
     assert all((len(features) == 1) == (name == "srp") for features in drawn)
 
 
-def test_the_spare_tree_is_ready_when_the_drift_is_found():
+def test_the_background_tree_is_ready_when_the_drift_is_found():
     rows = drifting_stream(6000, period=3000)
     scores = []
     for warning in (0.1, 1e-200):

@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from streamfold.learners.base import Names
-from streamfold.learners.trees.cvfdt.bins import ABSENT, BINS, MARKS
+from streamfold.learners.trees.cvfdt.bins import ABSENT, BINS, EDGES
 from streamfold.learners.trees.cvfdt.node_counts import WEIGHT
 from streamfold.learners.trees.cvfdt.tree import ROOT
 from streamfold.learners.trees.nodes import LEAF, THRESHOLD
@@ -12,7 +12,7 @@ from tests.learners.harness import Driver, accuracy, stream
 EAGER = "cvfdt:window=700,check=100,test=80,grace=20,delta=0.2,tie=0.15"
 
 
-def restless_stream(seed, rows=4000):
+def changing_stream(seed, rows=4000):
     """The concept changes every 400 rows, and the first feature wanders out of its range."""
     rng = np.random.default_rng(seed)
     numbers = rng.random((rows, 3))
@@ -26,13 +26,13 @@ def restless_stream(seed, rows=4000):
     return stream(label, numbers, categories).having(weight=rng.choice([0.25, 1, 1, 2], rows))
 
 
-def bins_of(rows, marks):
+def bins_of(rows, edges):
     columns = []
-    for values, row in zip(rows.numbers.T, marks, strict=False):
+    for values, row in zip(rows.numbers.T, edges, strict=False):
         columns.append(np.where(np.isnan(values), ABSENT, np.searchsorted(row, values)))
-    for codes, row in zip(rows.categories.T, marks[len(columns) :], strict=True):
-        places = {-1: ABSENT} | {mark: place for place, mark in enumerate(row)}
-        columns.append([places.get(code, MARKS) for code in codes])
+    for codes, row in zip(rows.categories.T, edges[len(columns) :], strict=True):
+        places = {-1: ABSENT} | {edge: place for place, edge in enumerate(row)}
+        columns.append([places.get(code, EDGES) for code in codes])
     return np.transpose(columns)
 
 
@@ -73,7 +73,7 @@ def check_counts(tree, index, rows, bins, reached, visited):
 @settings(max_examples=10, deadline=None, derandomize=True, database=None)
 @given(seed=st.integers(0, 10_000), block=st.integers(150, 450))
 def test_every_nodes_counts_equal_a_recount_of_the_window_since_it_was_made(seed, block):
-    rows = restless_stream(seed)
+    rows = changing_stream(seed)
     driver = Driver(EAGER, rows)
     alternates = 0
     for start in range(0, len(rows), block):
@@ -81,7 +81,7 @@ def test_every_nodes_counts_equal_a_recount_of_the_window_since_it_was_made(seed
         tree, window = driver.members[0].tree, rows[: start + block][-700:]
         visited = []
         everything = np.ones(len(window), bool)
-        check_counts(tree, ROOT, window, bins_of(window, tree.marks), everything, visited)
+        check_counts(tree, ROOT, window, bins_of(window, tree.edges), everything, visited)
         assert len(set(visited)) == len(visited) == driver.members[0].size().nodes
         alternates += tree.progress["alternates"][0]
     assert alternates > 0

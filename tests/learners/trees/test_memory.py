@@ -48,22 +48,22 @@ def assert_nothing_leaks_or_overlaps(learner):
     assert not tree.heap[0].any()
 
 
-def restless_stream():
+def changing_stream():
     """Drifts, missing values, and classes and categories that keep coming."""
     rng, rows = np.random.default_rng(0), drifting_stream(16_000, period=4000)
     age = np.arange(len(rows)) / len(rows)
-    late = (rng.random(len(rows)) * age**3 * 100).astype(int)
+    newcomer = (rng.random(len(rows)) * age**3 * 100).astype(int)
     numbers = np.c_[rows.numbers, rng.random((len(rows), 5))]
     numbers[rng.random(numbers.shape) < 0.02] = np.nan
-    label = np.where(rng.random(len(rows)) < 0.05, late, rows.label)
-    categories = np.c_[rows.categories, late * 600, np.arange(len(rows))]
+    label = np.where(rng.random(len(rows)) < 0.05, newcomer, rows.label)
+    categories = np.c_[rows.categories, newcomer * 600, np.arange(len(rows))]
     return stream(label, numbers, categories)
 
 
 @pytest.mark.parametrize("budget", ["memory=32", "memory=0.1", "memory=0.1,drop_poor=true"])
 @pytest.mark.parametrize("name", ["hoeffding-tree", "hat", "efdt", "arf", "srp"])
 def test_every_block_has_one_owner_and_block_ends_do_not_matter(name, budget):
-    rows = restless_stream()
+    rows = changing_stream()
     spec = f"{name}:grace=50,delta=0.01,{budget}" + ",members=2" * (name in ("arf", "srp"))
     whole, cut = Driver(spec, rows), Driver(spec, rows)
     expected = whole.run(rows)
@@ -101,7 +101,7 @@ def test_dropping_poor_features_keeps_the_good_ones_and_their_statistics():
     label, numbers = rng.integers(0, 2, 6000), rng.normal(size=(6000, 30))
     numbers[:, [7, 22]] += 2 * label[:, None]
     numbers[rng.random(numbers.shape) < 0.01] = np.nan
-    # A third class comes late and sets off a review, when the root has long known its features.
+    # A third class appears and sets off a review, when the root has long known its features.
     label[5000::20] = 2
     rows = stream(label, numbers, rng.integers(0, 3, 6000))
     never_splits = "hoeffding-tree:grace=1000000,leaves=bayes"

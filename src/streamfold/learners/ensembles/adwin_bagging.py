@@ -1,4 +1,4 @@
-"""Bagging that starts a member afresh when errors rise: the worst of those whose errors have."""
+"""Bagging that resets the worst of the members whose errors have risen."""
 
 import numpy as np
 
@@ -6,8 +6,8 @@ from streamfold.compiled import kernel
 from streamfold.compiled.random import derive_key
 from streamfold.learners.base import LearnerContext
 from streamfold.learners.common.adwin import ADWIN, empty_window, error_rate, error_rose
-from streamfold.learners.ensembles.lockstep import NOBODY, Lockstep, Place, Verdict
-from streamfold.learners.ensembles.members import Rate, SeededOptions, winner
+from streamfold.learners.ensembles.lockstep import NO_MEMBER, Cursor, Lockstep, Pause
+from streamfold.learners.ensembles.members import Rate, SeededOptions, top_class
 from streamfold.learners.ensembles.weights import resampled
 from streamfold.learners.trees.pool import Records
 from streamfold.learners.trees.tree_options import Drift
@@ -16,31 +16,31 @@ from streamfold.schemas.blocks import Events
 
 
 @kernel
-def _judge(
-    windows: Records, drift: float, events: Events, ballots: Floats, votes: Floats, place: Place
-) -> Verdict:
-    start, asked, voted = place
-    members, _, classes = ballots.shape
+def _combine(
+    windows: Records, drift: float, events: Events, outputs: Floats, votes: Floats, cursor: Cursor
+) -> Pause:
+    start, asked, voted = cursor
+    members, _, classes = outputs.shape
     for row in range(start, len(events.weight)):
-        trains, worst, worst_rate = events.weight[row] > 0, NOBODY, 0.0
+        trains, worst, worst_rate = events.weight[row] > 0, NO_MEMBER, 0.0
         if events.predict[row]:
             for label in range(classes):
                 total = 0.0
                 for member in range(members):
-                    total += ballots[member, asked, label]
+                    total += outputs[member, asked, label]
                 votes[voted, label] = total / members
             voted += 1
         if trains:
             for member in range(members):
-                wrong = winner(ballots[member, asked]) != events.label[row]
+                wrong = top_class(outputs[member, asked]) != events.label[row]
                 window = windows[member]
                 if error_rose(window, wrong, drift) and error_rate(window) > worst_rate:
                     worst, worst_rate = member, error_rate(window)
         asked += events.predict[row] | trains
-        if worst != NOBODY:
+        if worst != NO_MEMBER:
             empty_window(windows[worst])
-            return Verdict(Place(row + 1, asked, voted), worst, worst)
-    return Verdict(Place(len(events.weight), asked, voted), NOBODY, NOBODY)
+            return Pause(Cursor(row + 1, asked, voted), worst, worst)
+    return Pause(Cursor(len(events.weight), asked, voted), NO_MEMBER, NO_MEMBER)
 
 
 class AdwinBaggingOptions(SeededOptions, frozen=True, kw_only=True):
@@ -70,8 +70,8 @@ class AdwinBagging(Lockstep[AdwinBaggingOptions]):
     def weights_for(self, member: int, events: Events) -> Floats:
         return resampled(self.options.rate, self._keys[member], events)
 
-    def judge(self, events: Events, ballots: Floats, votes: Floats, place: Place) -> Verdict:
-        return _judge(self._windows, self.options.drift, events, ballots, votes, place)
+    def combine(self, events: Events, outputs: Floats, votes: Floats, cursor: Cursor) -> Pause:
+        return _combine(self._windows, self.options.drift, events, outputs, votes, cursor)
 
     def state(self) -> State:
         return super().state() | {"windows": self._windows}

@@ -1,7 +1,7 @@
 """Online bagging."""
 
 from streamfold.learners.base import LearnerContext
-from streamfold.learners.ensembles.members import Ensemble, SeededOptions, blamed_on
+from streamfold.learners.ensembles.members import Ensemble, SeededOptions, member_drifts
 from streamfold.learners.ensembles.weights import resampled
 from streamfold.schemas.arrays import Floats, Longs, State
 from streamfold.schemas.blocks import Events
@@ -29,7 +29,7 @@ class Bagging(Ensemble[SeededOptions]):
     def process(self, events: Events, votes: Floats) -> Longs:
         weight = resampled(1.0, self.context.key, events)
         drifts = self.model.process(events._replace(weight=weight), votes)
-        return blamed_on(self.context.member, drifts) if len(drifts) else drifts
+        return member_drifts(self.context.member, drifts) if len(drifts) else drifts
 
     def state(self) -> State:
         return {"model": self.model.state()}

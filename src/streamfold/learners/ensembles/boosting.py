@@ -10,21 +10,16 @@ from streamfold.compiled import kernel, unsigned
 from streamfold.compiled.math import log
 from streamfold.compiled.random import derive_key
 from streamfold.learners.base import NO_DRIFTS, LearnerContext
-from streamfold.learners.ensembles.members import (
-    Ensemble,
-    SeededOptions,
-    blamed_on,
-    total_size,
-    winner,
-)
+from streamfold.learners.ensembles.members import Ensemble, SeededOptions, member_drifts, top_class
 from streamfold.learners.ensembles.weights import bootstrap_count
+from streamfold.learners.group import total_size
 from streamfold.schemas.arrays import Floats, Longs, State
 from streamfold.schemas.blocks import Events
 from streamfold.schemas.reports import ModelSize
 
 _WRONG, _RIGHT = range(2)
-# Keeps a member that is no better than chance from having no say, should all be so.
-_LEAST_SAY = 1e-9
+# The least vote weight, so that an ensemble of members no better than chance still predicts.
+_LEAST_WEIGHT = 1e-9
 
 
 @kernel
@@ -34,20 +29,20 @@ def _draw_weights(events: Events, key: int, rates: Floats, weights: Floats) -> N
 
 
 @kernel
-def _judge(tally: Floats, events: Events, ballots: Floats, rates: Floats, votes: Floats) -> None:
-    """Add a member's ballots to the votes, and shift the next member's weights to its errors."""
+def _combine(totals: Floats, events: Events, outputs: Floats, rates: Floats, votes: Floats) -> None:
+    """Add a member's votes to the total, and shift the next member's weights to its errors."""
     asked = voted = 0
     for row in range(len(rates)):
         weight = events.weight[row]
         if events.predict[row]:
-            say = max(log((tally[_RIGHT] + 1.0) / (tally[_WRONG] + 1.0)), _LEAST_SAY)
+            vote_weight = max(log((totals[_RIGHT] + 1.0) / (totals[_WRONG] + 1.0)), _LEAST_WEIGHT)
             for label in range(votes.shape[1]):
-                votes[voted, label] += say * ballots[asked, label]
+                votes[voted, label] += vote_weight * outputs[asked, label]
             voted += 1
         if weight > 0:
-            outcome = unsigned(winner(ballots[asked]) == events.label[row])
-            tally[outcome] += rates[row] * weight
-            rates[row] *= (tally[_RIGHT] + tally[_WRONG]) / max(2.0 * tally[outcome], 1e-300)
+            outcome = unsigned(top_class(outputs[asked]) == events.label[row])
+            totals[outcome] += rates[row] * weight
+            rates[row] *= (totals[_RIGHT] + totals[_WRONG]) / max(2.0 * totals[outcome], 1e-300)
         asked += events.predict[row] | (weight > 0)
 
 
@@ -76,28 +71,28 @@ class Boosting(Ensemble[SeededOptions]):
         self._members = [self.new_member(member) for member in range(options.members)]
         self._keys = [derive_key(context.key, member) for member in range(options.members)]
         # The weight, as boosted, of the samples that each member got wrong and right.
-        self._tallies = np.zeros((options.members, 2))
+        self._totals = np.zeros((options.members, 2))
 
     def process(self, events: Events, votes: Floats) -> Longs:
         rates, weights = np.ones(len(events.weight)), np.empty(len(events.weight))
         boosted = events._replace(predict=events.predict | (events.weight > 0), weight=weights)
-        ballots = np.empty((np.count_nonzero(boosted.predict), votes.shape[1]))
+        outputs = np.empty((np.count_nonzero(boosted.predict), votes.shape[1]))
         drifts = [NO_DRIFTS]
         for number, member in enumerate(self._members):
             _draw_weights(events, self._keys[number], rates, weights)
-            ballots.fill(0.0)
-            found = member.process(boosted, ballots)
+            outputs.fill(0.0)
+            found = member.process(boosted, outputs)
             if len(found):
-                drifts.append(blamed_on(number, found))
-            _judge(self._tallies[number], events, ballots, rates, votes)
+                drifts.append(member_drifts(number, found))
+            _combine(self._totals[number], events, outputs, rates, votes)
         _normalise(votes)
         return np.concatenate(drifts)
 
     def state(self) -> State:
-        return {"members": [member.state() for member in self._members], "tallies": self._tallies}
+        return {"members": [member.state() for member in self._members], "tallies": self._totals}
 
     def restore(self, state: State) -> None:
-        self._tallies = state["tallies"]
+        self._totals = state["tallies"]
         for member, saved in zip(self._members, state["members"], strict=True):
             member.restore(saved)
 

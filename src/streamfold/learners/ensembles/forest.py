@@ -1,7 +1,7 @@
 """Forests whose trees are each replaced when their errors rise: ARF and SRP.
 
-A member is a tree, two ADWINs on its errors, and, from the first one's warning, a spare tree. When
-the second one finds a drift, the spare takes over. Members never meet, so each is a unit.
+A member is a tree and two ADWINs on its errors. The first one's warning starts a background tree,
+which takes over when the second finds a drift. Members are independent, so each is a unit.
 """
 
 from typing import Annotated, ClassVar, NamedTuple, TypeAlias
@@ -18,31 +18,31 @@ from streamfold.learners.trees.calls import Arrays, unpack_events, unpack_tree
 from streamfold.learners.trees.core import TreeLearner
 from streamfold.learners.trees.growth import clear, is_due, move, try_split
 from streamfold.learners.trees.layout import DRIFTED, ROOT, Tree, pause_for
-from streamfold.learners.trees.leaves import Lesson, ballot_at, lesson_at, visit
+from streamfold.learners.trees.leaves import Example, example_at, visit, vote_at
 from streamfold.learners.trees.nodes import find_leaf
 from streamfold.learners.trees.pool import Record, Records, new_record
 from streamfold.learners.trees.tree_options import Delta, Drift, Grace, Splits, TreeOptions
 from streamfold.schemas.arrays import Floats, State
 from streamfold.schemas.reports import ModelSize
 
-_SPARE = ROOT + 1
+_BACKGROUND = ROOT + 1
 _WARNING, _DRIFT = range(2)
-# A tree's say is its accuracy to this power. With 1, trees that drew only useless features would
-# outvote the few that drew the right ones.
+# A tree's vote weight is its accuracy to this power. With 1, trees that drew only useless features
+# would outvote the few that drew the right ones.
 _SHARPNESS = 4
 
-_LIFE = np.dtype(
+_PROGRESS = np.dtype(
     [
         ("right", "i8"),  # predictions since the tree took over
         ("tested", "i8"),
-        ("planted", "i8"),  # counts spares
-        ("serial", "i8"),  # what `planted` was when the present tree was; less, if there is a spare
+        ("planted", "i8"),  # id of the newest tree
+        ("serial", "i8"),  # id of the active tree; below `planted` while a background tree exists
     ]
 )
 
 
 class _Member(NamedTuple):
-    life: Record  # _LIFE
+    progress: Record  # _PROGRESS
     windows: Records  # ADWIN, for the warning and the drift
     rate: float
     warning: float
@@ -55,30 +55,30 @@ def _run(
     arrays: Arrays, member: _Member, block: Arrays, votes: Floats, start: int, voted: int
 ) -> tuple[int, int, int]:
     tree, events = unpack_tree(arrays), unpack_events(block)
-    life = member.life
+    progress = member.progress
     for row in range(start, len(events.weight)):
-        (sample, label, weight, _), predict = lesson_at(events, row), events.predict[row]
+        (sample, label, weight, _), predict = example_at(events, row), events.predict[row]
         if not (predict | (weight > 0)):
             continue
         reason = pause_for(tree, label, 2)
         if reason:
             return row, voted, reason
-        count = bootstrap_count(member.rate, tree.setup.key, events.sample[row])
-        say, wrong = predict * ((life.right + 1) / (life.tested + 1)) ** _SHARPNESS, False
-        has_spare = (weight > 0) & (life.planted > life.serial)
-        for root in range(ROOT, _SPARE + has_spare):
-            serial = life.serial if root == ROOT else life.planted
+        count = bootstrap_count(member.rate, tree.params.key, events.sample[row])
+        vote_weight = predict * ((progress.right + 1) / (progress.tested + 1)) ** _SHARPNESS
+        has_background, wrong = (weight > 0) & (progress.planted > progress.serial), False
+        for root in range(ROOT, _BACKGROUND + has_background):
+            serial = progress.serial if root == ROOT else progress.planted
             draw = serial if member.patches else 2 * events.sample[row] + root
             index = find_leaf(tree.nodes, root, sample)
-            leaf, lesson = tree.stats[index], Lesson(sample, label, weight * count, draw)
-            predicted = visit(tree, leaf, lesson, ballot_at(votes, voted, say))
-            if is_due(leaf, tree.setup.grace):
+            leaf, example = tree.stats[index], Example(sample, label, weight * count, draw)
+            predicted = visit(tree, leaf, example, vote_at(votes, voted, vote_weight))
+            if is_due(leaf, tree.params.grace):
                 try_split(tree, index)
             if root == ROOT:
-                say, wrong = 0.0, predicted != label
+                vote_weight, wrong = 0.0, predicted != label
         voted += predict
         if weight > 0:
-            tree.book.trained += 1
+            tree.counters.trained += 1
             if _adapt(tree, member, wrong):
                 return row + 1, voted, DRIFTED
     return len(events.weight), voted, pause_for(tree, 0, 0)
@@ -86,27 +86,27 @@ def _run(
 
 @inline
 def _adapt(tree: Tree, member: _Member, wrong: bool) -> bool:
-    """Count an outcome; plant a spare on a warning, and let it take over on a drift."""
-    life, windows = member.life, member.windows
-    life.tested += 1
-    life.right += not wrong
+    """Count an outcome. Start a background tree on a warning, and switch to it on a drift."""
+    progress, windows = member.progress, member.windows
+    progress.tested += 1
+    progress.right += not wrong
     warned = error_rose(windows[_WARNING], wrong, member.warning)
     drifted = error_rose(windows[_DRIFT], wrong, member.drift)
     if drifted:
-        move(tree, _SPARE, ROOT)
-        life.planted += life.planted == life.serial
-        life.serial, life.right, life.tested = life.planted, 0, 0
+        move(tree, _BACKGROUND, ROOT)
+        progress.planted += progress.planted == progress.serial
+        progress.serial, progress.right, progress.tested = progress.planted, 0, 0
         empty_window(windows[_DRIFT])
     elif warned:
-        clear(tree, _SPARE)
-        life.planted += 1
+        clear(tree, _BACKGROUND)
+        progress.planted += 1
     if warned or drifted:
         empty_window(windows[_WARNING])
     return drifted
 
 
 _Warning: TypeAlias = Annotated[
-    float, Meta(gt=0, lt=1, description="ADWIN's δ for a warning, which starts a spare tree.")
+    float, Meta(gt=0, lt=1, description="ADWIN's δ for a warning, which starts a background tree.")
 ]
 
 
@@ -146,9 +146,9 @@ class AdaptiveRandomForest(TreeLearner[ForestOptions]):
     def __init__(self, options: ForestOptions, context: LearnerContext) -> None:
         super().__init__(options, context)
         features = context.shape.numeric + context.shape.nominal
-        self.tree.setup["subspace"] = max(round(options.features * features), 1)
+        self.tree.params["subspace"] = max(round(options.features * features), 1)
         self._member = _Member(
-            life=new_record(_LIFE),
+            progress=new_record(_PROGRESS),
             windows=np.zeros(2, ADWIN),
             rate=options.rate,
             warning=options.warning,
@@ -165,11 +165,11 @@ class AdaptiveRandomForest(TreeLearner[ForestOptions]):
 
     def state(self) -> State:
         member = self._member
-        return super().state() | {"life": np.array([member.life]), "windows": member.windows}
+        return super().state() | {"life": np.array([member.progress]), "windows": member.windows}
 
     def restore(self, state: State) -> None:
         super().restore(state)
-        self._member = self._member._replace(life=state["life"][0], windows=state["windows"])
+        self._member = self._member._replace(progress=state["life"][0], windows=state["windows"])
 
     def size(self) -> ModelSize:
         size = super().size()

@@ -10,12 +10,13 @@ from streamfold.compiled import inline
 from streamfold.compiled.random import derive_key
 from streamfold.errors import StreamfoldError
 from streamfold.learners.base import NO_DRIFTS, Learner, LearnerContext
-from streamfold.learners.catalog import LEARNERS, learner_type, resolve_model
+from streamfold.learners.catalog import learner_type, resolve_model, runs_user_code
+from streamfold.learners.group import total_size
 from streamfold.schemas.arrays import Floats, Longs, State
 from streamfold.schemas.blocks import MISSING, Events, Rows, Words
 from streamfold.schemas.limits import MEMBERS
 from streamfold.schemas.reports import ModelSize
-from streamfold.schemas.spec import Options, spec_name
+from streamfold.schemas.spec import Options
 
 Members: TypeAlias = Annotated[int, Meta(ge=1, le=MEMBERS, description="How many members.")]
 Seed: TypeAlias = Annotated[int, Meta(description="For random draws; mixed with the job's seed.")]
@@ -36,46 +37,40 @@ class SeededOptions(EnsembleOptions, frozen=True, kw_only=True):
     seed: Seed = 0
 
 
-Chosen = TypeVar("Chosen", bound=EnsembleOptions)
+AnyOptions = TypeVar("Chosen", bound=EnsembleOptions)
 
 _base_model = cache(resolve_model)
 
 
-class Ensemble(Learner[Chosen]):
+class Ensemble(Learner[AnyOptions]):
     """A learner whose members are of the model that its `base` option names."""
 
     @classmethod
-    def check(cls, options: Chosen) -> None:
+    def check(cls, options: AnyOptions) -> None:
         model = _base_model(options.base)
         model.learner_type.check(model.options)
 
     @classmethod
     def parse(cls, spec: str) -> Options:
-        options = cast(Chosen, super().parse(spec))
-        base = learner_type(spec_name(options.base, LEARNERS, "model"))
-        if base.batch or base.runs_user_code:
+        options = cast(AnyOptions, super().parse(spec))
+        if runs_user_code(options.base) or learner_type(options.base).batch:
             raise StreamfoldError(f"In {spec!r}: the base must be a built-in stream model.")
         _base_model(options.base)
         return options
 
     @classmethod
-    def reads_text(cls, options: Chosen) -> bool:
+    def reads_text(cls, options: AnyOptions) -> bool:
         return _base_model(options.base).reads_text
 
     def new_member(self, *identity: int) -> Learner[Any]:
         """A learner of the base model, with random draws of its own."""
         model, key = _base_model(self.options.base), derive_key(self.context.key, *identity)
-        units = [model.learner(self.context.shape, key, member=unit) for unit in range(model.units)]
-        return units[0] if len(units) == 1 else _Committee(units, self.context)
-
-
-def total_size(learners: list[Learner[Any]]) -> ModelSize:
-    sizes = [learner.size() for learner in learners]
-    return ModelSize(nodes=sum(s.nodes for s in sizes), bytes=sum(s.bytes for s in sizes))
+        units = model.learners(self.context.shape, key)
+        return units[0] if len(units) == 1 else _NestedEnsemble(units, self.context)
 
 
 @inline
-def winner(votes: Floats) -> int:
+def top_class(votes: Floats) -> int:
     """The class with the most votes, or MISSING if there are none."""
     label, most = MISSING, 0.0
     for candidate in range(len(votes)):
@@ -84,8 +79,8 @@ def winner(votes: Floats) -> int:
     return label
 
 
-def blamed_on(member: int, drifts: Longs, first_row: int = 0) -> Longs:
-    """A base model's drifts, as those of the member that it is."""
+def member_drifts(member: int, drifts: Longs, first_row: int = 0) -> Longs:
+    """Attribute a base model's drifts to a member of the ensemble."""
     return np.column_stack((drifts[:, 0] + first_row, np.full(len(drifts), member)))
 
 
@@ -99,7 +94,7 @@ def slice_events(events: Events, start: int, stop: int) -> Events:
     )
 
 
-class _Committee(Learner[Options]):
+class _NestedEnsemble(Learner[Options]):
     """All the units of a base model that is itself an ensemble, as one learner."""
 
     def __init__(self, parts: list[Learner[Any]], context: LearnerContext) -> None:

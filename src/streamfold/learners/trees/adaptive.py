@@ -15,7 +15,7 @@ from streamfold.learners.trees.growth import (
     try_split,
 )
 from streamfold.learners.trees.layout import DRIFTED, ROOT, Tree, live_bytes, pause_for
-from streamfold.learners.trees.leaves import Ballot, Lesson, ballot_at, lesson_at, visit
+from streamfold.learners.trees.leaves import Example, Vote, example_at, visit, vote_at
 from streamfold.learners.trees.nodes import child_for, descend, find_leaf
 from streamfold.learners.trees.pool import Record
 from streamfold.learners.trees.tree_options import Drift, TreeOptions
@@ -32,70 +32,70 @@ def _run(
 ) -> tuple[int, int, int]:
     tree, events = unpack_tree(arrays), unpack_events(block)
     for row in range(start, len(events.weight)):
-        lesson, predict = lesson_at(events, row), events.predict[row]
-        if not (predict | (lesson.weight > 0)):
+        example, predict = example_at(events, row), events.predict[row]
+        if not (predict | (example.weight > 0)):
             continue
-        leaf, depth = descend(tree.nodes, ROOT, lesson.sample)
-        reason = pause_for(tree, lesson.label, depth + 1)
+        leaf, depth = descend(tree.nodes, ROOT, example.sample)
+        reason = pause_for(tree, example.label, depth + 1)
         if reason:
             return row, voted, reason
-        wrong = _is_wrong(tree, leaf, lesson, ballot_at(votes, voted, 1.0 * predict))
+        wrong = _is_wrong(tree, leaf, example, vote_at(votes, voted, 1.0 * predict))
         voted += predict
-        if lesson.weight > 0:
-            tree.book.trained += 1
+        if example.weight > 0:
+            tree.counters.trained += 1
             index = ROOT
             while index != leaf:
-                if _watch(tree, index, lesson, wrong, drift, votes):
+                if _monitor(tree, index, example, wrong, drift, votes):
                     return row + 1, voted, DRIFTED
-                index = child_for(tree.nodes, tree.nodes[index], lesson.sample)
+                index = child_for(tree.nodes, tree.nodes[index], example.sample)
     return len(events.weight), voted, pause_for(tree, 0, 0)
 
 
 @routine
-def _is_wrong(tree: Tree, index: int, lesson: Lesson, ballot: Ballot) -> bool:
+def _is_wrong(tree: Tree, index: int, example: Example, vote: Vote) -> bool:
     """Let a leaf predict, learn and split, and tell whether it was wrong."""
     leaf = tree.stats[index]
-    predicted = visit(tree, leaf, lesson, ballot)
-    if is_due(leaf, tree.setup.grace):
+    predicted = visit(tree, leaf, example, vote)
+    if is_due(leaf, tree.params.grace):
         try_split(tree, index)
-    return predicted != lesson.label
+    return predicted != example.label
 
 
 @inline
-def _watch(
-    tree: Tree, index: int, lesson: Lesson, wrong: bool, drift: float, votes: Floats
+def _monitor(
+    tree: Tree, index: int, example: Example, wrong: bool, drift: float, votes: Floats
 ) -> bool:
-    """Follow an inner node's errors, train its alternate, and tell if that took its place."""
+    """Track an inner node's errors and train its alternate. True if that replaced it."""
     stats = tree.stats[index]
-    has_room = live_bytes(tree) < tree.setup.budget
-    if not (stats.detector or has_room):
+    within_budget = live_bytes(tree) < tree.params.budget
+    if not (stats.detector or within_budget):
         return False
     window = detector_of(tree, stats)
-    if error_rose(window, wrong, drift) and not stats.alternate and has_room:
+    if error_rose(window, wrong, drift) and not stats.alternate and within_budget:
         stats.alternate = new_leaves(tree, 1)
     if not stats.alternate:
         return False
     alternate = signed(stats.alternate)
-    leaf = find_leaf(tree.nodes, alternate, lesson.sample)
-    rival = detector_of(tree, tree.stats[alternate])
-    error_rose(rival, _is_wrong(tree, leaf, lesson, ballot_at(votes, 0, 0.0)), drift)
-    verdict = _compare(window, rival)
-    if verdict:
+    leaf = find_leaf(tree.nodes, alternate, example.sample)
+    other = detector_of(tree, tree.stats[alternate])
+    error_rose(other, _is_wrong(tree, leaf, example, vote_at(votes, 0, 0.0)), drift)
+    outcome = _compare(window, other)
+    if outcome:
         stats.alternate = 0
-        if verdict > 0:
+        if outcome > 0:
             move(tree, alternate, index)
         discard(tree, alternate)
-    return verdict > 0
+    return outcome > 0
 
 
 @inline
-def _compare(window: Record, rival: Record) -> int:
-    """1 if the rival makes clearly fewer errors, -1 if clearly more, and otherwise 0."""
-    if min(window.length, rival.length) <= _TRIAL:
+def _compare(window: Record, other: Record) -> int:
+    """1 if the alternate makes clearly fewer errors, -1 if clearly more, and otherwise 0."""
+    if min(window.length, other.length) <= _TRIAL:
         return 0
     rate = error_rate(window)
-    lead = rate - error_rate(rival)
-    variance = rate * (1.0 - rate) * (1.0 / window.length + 1.0 / rival.length)
+    lead = rate - error_rate(other)
+    variance = rate * (1.0 - rate) * (1.0 / window.length + 1.0 / other.length)
     if lead * lead <= 2.0 * variance * _CONFIDENCE:
         return 0
     return 1 if lead > 0 else -1

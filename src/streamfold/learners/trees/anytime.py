@@ -10,15 +10,15 @@ from streamfold.learners.trees.category_counts import tables_of
 from streamfold.learners.trees.core import TreeLearner
 from streamfold.learners.trees.gaussians import columns_of
 from streamfold.learners.trees.growth import is_due, prune_below, split
-from streamfold.learners.trees.layout import MERITS, ROOT, Tree, form_of, pause_for
+from streamfold.learners.trees.layout import MERITS, ROOT, Tree, loop_sizes, pause_for
 from streamfold.learners.trees.leaves import (
-    ballot_at,
+    example_at,
     is_unprepared,
-    lesson_at,
     observe,
     prepare,
     read,
     visit,
+    vote_at,
 )
 from streamfold.learners.trees.merits import LEAST_MERIT, rank_features
 from streamfold.learners.trees.nodes import LEAF, THRESHOLD, child_for, descend
@@ -33,28 +33,28 @@ def _run(
 ) -> tuple[int, int, int]:
     tree, events = unpack_tree(arrays), unpack_events(block)
     for row in range(start, len(events.weight)):
-        lesson, predict = lesson_at(events, row), events.predict[row]
-        if not (predict | (lesson.weight > 0)):
+        example, predict = example_at(events, row), events.predict[row]
+        if not (predict | (example.weight > 0)):
             continue
-        leaf, depth = descend(tree.nodes, ROOT, lesson.sample)
-        reason = pause_for(tree, lesson.label, depth + 1)
+        leaf, depth = descend(tree.nodes, ROOT, example.sample)
+        reason = pause_for(tree, example.label, depth + 1)
         if reason:
             return row, voted, reason
-        visit(tree, tree.stats[leaf], lesson, ballot_at(votes, voted, 1.0 * predict))
+        visit(tree, tree.stats[leaf], example, vote_at(votes, voted, 1.0 * predict))
         voted += predict
-        if lesson.weight > 0:
-            tree.book.trained += 1
+        if example.weight > 0:
+            tree.counters.trained += 1
             index = ROOT
             while index != leaf:
                 stats = tree.stats[index]
-                if is_unprepared(stats, lesson):
-                    prepare(tree, stats, lesson)
-                complete = read(tree, stats, form_of(stats), lesson.sample)
-                observe(tree, stats, form_of(stats), lesson, complete)
+                if is_unprepared(stats, example):
+                    prepare(tree, stats, example)
+                complete = read(tree, stats, loop_sizes(stats), example.sample)
+                observe(tree, stats, loop_sizes(stats), example, complete)
                 if is_due(stats, recheck) and _improve(tree, index):
                     break
-                index = child_for(tree.nodes, tree.nodes[index], lesson.sample)
-            if index == leaf and is_due(tree.stats[leaf], tree.setup.grace):
+                index = child_for(tree.nodes, tree.nodes[index], example.sample)
+            if index == leaf and is_due(tree.stats[leaf], tree.params.grace):
                 _improve(tree, leaf)
     return len(events.weight), voted, pause_for(tree, 0, 0)
 
@@ -62,7 +62,7 @@ def _run(
 @routine
 def _improve(tree: Tree, index: int) -> bool:
     """Split a node anew if its best feature is clearly better than its split, or than none."""
-    node, stats, tie = tree.nodes[index], tree.stats[index], tree.setup.tie
+    node, stats, tie = tree.nodes[index], tree.stats[index], tree.params.tie
     position, best, _, bound = rank_features(tree, stats)
     if node.kind == LEAF:
         better = best > bound or (bound < tie and best > LEAST_MERIT)

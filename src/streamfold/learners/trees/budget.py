@@ -46,23 +46,23 @@ def used_bytes(tree: Tree) -> int:
 
 
 def review(tree: Tree) -> None:
-    """Give observers to the nodes that promise most, which are those that get most wrong."""
+    """Keep observers at the nodes with the most errors, and deactivate the others."""
     count = tree.node_pool["used"] + 1
     kind, stats = tree.nodes["kind"][:count], tree.stats[:count]
     candidates = np.flatnonzero((kind == LEAF) | (kind != UNUSED) & (stats["weight"] > 0))
     promise = (stats["weight"] - stats["top_weight"])[candidates]
     ranked = candidates[np.argsort(-promise, kind="stable")]
     status, size = stats["status"][ranked], stats["lines"][ranked].astype(np.int64) * LINE
-    budget = int(tree.setup["budget"])
+    budget = int(tree.params["budget"])
     allowance = _TARGET * budget - used_bytes(tree) + size[status == ACTIVE].sum()
     # A leaf that has had no observers yet will need about as much as the others.
     size[size == 0] = size.sum() // max(np.count_nonzero(size), 1)
     kept = np.cumsum(size) <= allowance
     _deactivate_all(tree, ranked[~kept & (status != INACTIVE)])
     stats["status"][ranked[kept & (status == INACTIVE)]] = FRESH
-    tree.book["review_at"] = tree.book["trained"] + _PERIOD
+    tree.counters["review_at"] = tree.counters["trained"] + _PERIOD
     # Nodes and class counts are never given up, so they alone may fill a small budget.
-    tree.book["ceiling"] = max(budget, used_bytes(tree))
+    tree.counters["ceiling"] = max(budget, used_bytes(tree))
 
 
 @kernel

@@ -23,8 +23,8 @@ def pack_tree(tree: Tree) -> Arrays:
 
 @pasted
 def unpack_tree(arrays: Arrays) -> Tree:
-    nodes, stats, heap, scratch, node_pool, heap_pool, book, setup, room = arrays
-    return Tree(nodes, stats, heap, scratch, node_pool[0], heap_pool[0], book[0], setup[0], room[0])
+    node_pool, heap_pool, counters, params, reserve = arrays[4:]
+    return Tree(*arrays[:4], node_pool[0], heap_pool[0], counters[0], params[0], reserve[0])
 
 
 def pack_events(events: Events) -> Arrays:

@@ -51,7 +51,7 @@ def keys_of(tree: Tree, block: int, slots: int, width: int) -> Ints:
 
 @routine
 def find_slot(keys: Ints, category: int, key: int) -> int:
-    """The first slot on a category's way through the table that holds `key`, or _ABSENT.
+    """Find the first slot that holds `key` in a category's probe sequence, or _ABSENT.
 
     Codes count up from 0, so the code itself is the best first guess.
     """
@@ -83,7 +83,7 @@ def rebuild_table(tree: Tree, stats: Record, table: Record, slots: int, width: i
     table.block = resize_observer(tree, stats, 0, 0, table_bytes(slots, width))
     table.slots = slots
     stats.slots += slots - old_slots
-    tree.book.slots = max(tree.book.slots, stats.slots)
+    tree.counters.slots = max(tree.counters.slots, stats.slots)
     if not slots:
         table.categories = 0
     elif old_slots:
@@ -104,10 +104,10 @@ def rebuild_table(tree: Tree, stats: Record, table: Record, slots: int, width: i
 
 @routine
 def _admit(tree: Tree, stats: Record, table: Record, category: int) -> int:
-    """A slot for a new category; _ABSENT if the node's tables have used up their quota."""
+    """Insert a new category and return its slot, or _ABSENT if the node's quota is used up."""
     if 8 * table.categories >= 7 * table.slots:
         slots = max(2 * table.slots, 2)
-        if table_bytes(stats.slots - table.slots + slots, stats.width) > tree.setup.quota:
+        if table_bytes(stats.slots - table.slots + slots, stats.width) > tree.params.quota:
             return _ABSENT
         rebuild_table(tree, stats, table, slots, signed(stats.width))
     keys = keys_of(tree, table.block, table.slots, stats.width)
@@ -163,7 +163,7 @@ def category_odds(tree: Tree, stats: Record, width: int, first_class: int) -> tu
     """
     tables, places = tables_of(tree, stats), _places(tree)
     words = view(tree.heap, 8 * first_class, (tree.heap.size,), np.float64)
-    odds, logs, smoothing, classes = wide(1.0), wide(0.0), tree.setup.smoothing, min(width, LANES)
+    odds, logs, smoothing, classes = wide(1.0), wide(0.0), tree.params.smoothing, min(width, LANES)
     number = 0
     while number < len(tables):
         numerators, denominators, stop = odds, wide(1.0), min(number + _FACTORS, len(tables))

@@ -1,4 +1,4 @@
-"""The Python side of every tree: it owns the arrays, and grows them when a kernel asks."""
+"""The base class of the Hoeffding trees. It owns the arrays, and grows them for the kernels."""
 
 from abc import abstractmethod
 from functools import cache
@@ -17,18 +17,18 @@ from streamfold.learners.trees.criteria import criterion_code
 from streamfold.learners.trees.gaussians import COLUMNS_BYTES, GAUSSIANS_BYTES, SEEN_BYTES
 from streamfold.learners.trees.layout import (
     ACTIVE,
-    BOOK,
     CLASS,
+    COUNTERS,
     DONE,
     DRIFTED,
     FORMAT,
     LINE,
     NEEDS_REVIEW,
     NODE_BYTES,
-    ROOM,
+    PARAMS,
+    RESERVE,
     ROOT,
     SCRATCH_ROWS,
-    SETUP,
     STATS,
     WORDS_PER_LINE,
     Tree,
@@ -62,15 +62,15 @@ class TreeLearner(Learner[Settings]):
             scratch=np.zeros((SCRATCH_ROWS, 0)),
             node_pool=new_record(POOL),
             heap_pool=new_record(POOL),
-            book=new_record(BOOK),
-            setup=_setup(self.growth, context.shape).base.copy()[0],
-            room=new_record(ROOM),
+            counters=new_record(COUNTERS),
+            params=_params(self.growth, context.shape).base.copy()[0],
+            reserve=new_record(RESERVE),
         )
-        tree.setup["key"] = context.key
+        tree.params["key"] = context.key
         tree.nodes["kind"][ROOT : ROOT + self.roots] = LEAF
-        tree.node_pool["used"] = tree.node_pool["live"] = tree.book["nodes"] = self.roots
-        tree.book["review_at"], tree.book["ceiling"] = _NEVER, tree.setup["budget"]
-        self._make_room()
+        tree.node_pool["used"] = tree.node_pool["live"] = tree.counters["nodes"] = self.roots
+        tree.counters["review_at"], tree.counters["ceiling"] = _NEVER, tree.params["budget"]
+        self._reserve()
 
     def tree_options(self) -> TreeOptions:
         assert isinstance(self.options, TreeOptions)
@@ -78,10 +78,7 @@ class TreeLearner(Learner[Settings]):
 
     @abstractmethod
     def run(self, block: Arrays, votes: Floats, row: int, voted: int) -> tuple[int, int, int]:
-        """Call the kernel, from a row of the events and of the votes.
-
-        It returns the rows that it got to, and why it stopped.
-        """
+        """Run the kernel from these rows. Returns the next row, next vote row and stop reason."""
 
     def process(self, events: Events, votes: Floats) -> Longs:
         drifts, block = [], pack_events(events)
@@ -92,23 +89,23 @@ class TreeLearner(Learner[Settings]):
             elif reason == NEEDS_REVIEW:
                 self._review()
             else:
-                self._make_room()
+                self._reserve()
             row, voted, reason = self.run(block, votes, row, voted)
         return np.array(drifts, np.int64) if drifts else NO_DRIFTS
 
     def _review(self) -> None:
         if self.growth.drop_poor:
             for index in np.flatnonzero(self.tree.stats["status"] == ACTIVE).tolist():
-                self._make_room()
+                self._reserve()
                 drop_poor_features(self.tree, index)
         review(self.tree)
 
-    def _make_room(self) -> None:
-        """See to it that the next sample cannot run out of memory, whatever it sets off."""
+    def _reserve(self) -> None:
+        """Grow the arrays to hold the most that the next sample can allocate."""
         tree, (numeric, nominal, _) = self.tree, self.context.shape
-        room, quota = tree.room, int(tree.setup["quota"])
-        classes = class_width(int(max(room["label"] + 1, tree.book["classes"])))
-        slots = 2 * int(tree.book["slots"]) + 8 * nominal
+        reserve, quota = tree.reserve, int(tree.params["quota"])
+        classes = class_width(int(max(reserve["label"] + 1, tree.counters["classes"])))
+        slots = 2 * int(tree.counters["slots"]) + 8 * nominal
         # A sample may widen a node's tables, double them, and split on the largest.
         tables = min(4 * table_bytes(slots, classes), 4 * quota)
         tables += 2 * nominal * (table_bytes(2, classes) + TABLE_BYTES + LINE)
@@ -120,17 +117,18 @@ class TreeLearner(Learner[Settings]):
         size = tables + moved * (gaussians + 4 * LINE) + counts + 2 * ADWIN.itemsize
         # The pool rounds sizes up by as much as an eighth.
         lines, nodes = size * 9 // 8 // LINE + 8, branches * 9 // 8 + 2
-        room["classes"], room["slots"], room["lines"], room["nodes"] = classes, slots, lines, nodes
+        reserve["classes"], reserve["slots"] = classes, slots
+        reserve["lines"], reserve["nodes"] = lines, nodes
 
-        touches = max(int(room["touches"]), 1)
+        visits = max(int(reserve["visits"]), 1)
         used = int(tree.heap_pool["used"]) + 1
-        if used + touches * lines > len(tree.heap):
-            heap = _new_heap(used * 3 // 2 + 2 * touches * lines)
+        if used + visits * lines > len(tree.heap):
+            heap = _new_heap(used * 3 // 2 + 2 * visits * lines)
             heap[:used] = tree.heap[:used]
             tree = tree._replace(heap=heap)
         used = int(tree.node_pool["used"]) + 1
-        if used + touches * nodes > len(tree.nodes):
-            shape = (used * 3 // 2 + 2 * touches * nodes,)
+        if used + visits * nodes > len(tree.nodes):
+            shape = (used * 3 // 2 + 2 * visits * nodes,)
             tree = tree._replace(nodes=grown(tree.nodes, shape), stats=grown(tree.stats, shape))
         width = max(numeric + nominal, classes) + LANES
         if width > tree.scratch.shape[1]:
@@ -147,7 +145,7 @@ class TreeLearner(Learner[Settings]):
             "heap": tree.heap[:lines],
             "node_pool": np.array([tree.node_pool]),
             "heap_pool": np.array([tree.heap_pool]),
-            "book": np.array([tree.book]),
+            "book": np.array([tree.counters]),
         }
 
     def restore(self, state: State) -> None:
@@ -155,12 +153,13 @@ class TreeLearner(Learner[Settings]):
             raise StreamfoldError("This tree was saved by a later Streamfold. Please upgrade.")
         self.tree = self.tree._replace(
             **{name: state[name] for name in ("nodes", "stats", "heap")},
-            **{name: state[name][0] for name in ("node_pool", "heap_pool", "book")},
+            **{name: state[name][0] for name in ("node_pool", "heap_pool")},
+            counters=state["book"][0],
         )
-        self._make_room()
+        self._reserve()
 
     def size(self) -> ModelSize:
-        return ModelSize(nodes=int(self.tree.book["nodes"]), bytes=used_bytes(self.tree))
+        return ModelSize(nodes=int(self.tree.counters["nodes"]), bytes=used_bytes(self.tree))
 
     def rules(self, names: Names) -> list[str]:
         return tree_rules(self.tree.nodes, ROOT, names, self.class_weights)
@@ -172,7 +171,7 @@ class TreeLearner(Learner[Settings]):
 
 
 def _new_heap(lines: int, words: int = WORDS_PER_LINE) -> Longs:
-    """Zeros, in rows that each start on a cache line."""
+    """Allocate zeros, in rows that each start on a cache line."""
     words += -words % WORDS_PER_LINE
     spare = np.zeros(lines * words + WORDS_PER_LINE, np.int64)
     start = -spare.__array_interface__["data"][0] % LINE // spare.itemsize
@@ -180,15 +179,15 @@ def _new_heap(lines: int, words: int = WORDS_PER_LINE) -> Longs:
 
 
 @cache
-def _setup(options: TreeOptions, shape: Shape) -> Record:
-    setup = new_record(SETUP)
+def _params(options: TreeOptions, shape: Shape) -> Record:
+    params = new_record(PARAMS)
     for name in "smoothing", "grace", "delta", "tie", "thresholds", "min_branch":
-        setup[name] = getattr(options, name)
-    setup["numeric"], setup["nominal"] = shape.numeric, shape.nominal
-    setup["subspace"] = shape.numeric + shape.nominal
-    setup["leaves"] = get_args(LeafName).index(options.leaves)
-    setup["criterion"] = criterion_code(options.criterion)
-    setup["multiway"] = options.splits == "multiway"
-    setup["budget"] = int(options.memory * 2**20)
-    setup["quota"] = setup["budget"] // 4
-    return setup
+        params[name] = getattr(options, name)
+    params["numeric"], params["nominal"] = shape.numeric, shape.nominal
+    params["subspace"] = shape.numeric + shape.nominal
+    params["leaves"] = get_args(LeafName).index(options.leaves)
+    params["criterion"] = criterion_code(options.criterion)
+    params["multiway"] = options.splits == "multiway"
+    params["budget"] = int(options.memory * 2**20)
+    params["quota"] = params["budget"] // 4
+    return params

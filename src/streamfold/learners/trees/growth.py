@@ -49,7 +49,7 @@ _BLANK = 0
 
 @inline
 def is_due(stats: Record, period: float) -> bool:
-    """Whether a node has seen enough since its last attempt to split; if so, this is the next."""
+    """Tell whether a split attempt is due. If so, start the next grace period."""
     if stats.weight - stats.tried_at < period:
         return False
     stats.tried_at = stats.weight
@@ -61,7 +61,7 @@ def try_split(tree: Tree, index: int) -> None:
     """Split a leaf if Hoeffding's bound says that its best feature is the best, or that it ties."""
     stats = tree.stats[index]
     position, best, second, bound = rank_features(tree, stats)
-    if best > LEAST_MERIT and (best - second > bound or bound < tree.setup.tie):
+    if best > LEAST_MERIT and (best - second > bound or bound < tree.params.tie):
         split(tree, index, position)
         deactivate(tree, stats)
         _forget_classes(tree, stats)
@@ -69,12 +69,12 @@ def try_split(tree: Tree, index: int) -> None:
 
 @routine
 def new_leaves(tree: Tree, count: int) -> int:
-    """The first of a run of leaves. Rows that are not in use hold blank statistics."""
+    """Allocate adjacent empty leaves, and return the first."""
     first = take(tree.node_pool, tree.nodes["fallback"], count)
     for index in range(first, first + count):
         tree.nodes[index].kind = LEAF
         tree.stats[index].status = FRESH
-    tree.book.nodes += count
+    tree.counters.nodes += count
     return first
 
 
@@ -112,7 +112,7 @@ def split(tree: Tree, index: int, position: int) -> None:
 def _split_numbers(tree: Tree, node: Record, stats: Record, position: int, cut: int) -> None:
     lows, highs = value_ranges(tree, stats, position // LANES)
     low, high = lane(lows, position % LANES), lane(highs, position % LANES)
-    span, parts = Span(position, low, high - low), tree.setup.thresholds + 1
+    span, parts = Span(position, low, high - low), tree.params.thresholds + 1
     node.kind, node.value = THRESHOLD, low + span.length * cut / parts
     node.feature = columns_of(tree, stats)[position] if stats.columns else position
     left = classes_of(tree, tree.stats[node.children])
@@ -178,7 +178,7 @@ def _forget_classes(tree: Tree, stats: Record) -> None:
 
 @inline
 def detector_of(tree: Tree, stats: Record) -> Record:
-    """A node's ADWIN, which it gets when it is first asked for."""
+    """Return a node's ADWIN, allocating it on first use."""
     if not stats.detector:
         stats.detector = resize(tree.heap, tree.heap_pool, 0, 0, _ADWIN_BYTES)
     return view(tree.heap, stats.detector * LINE, (1,), ADWIN)[0]
@@ -231,7 +231,7 @@ def discard(tree: Tree, index: int) -> None:
 @inline
 def _release(tree: Tree, first: int, count: int) -> None:
     give_back(tree.node_pool, tree.nodes["fallback"], first, count)
-    tree.book.nodes -= count
+    tree.counters.nodes -= count
 
 
 @routine

@@ -12,7 +12,7 @@ from streamfold.learners.trees.calls import Arrays, unpack_events, unpack_tree
 from streamfold.learners.trees.core import TreeLearner
 from streamfold.learners.trees.growth import is_due, try_split
 from streamfold.learners.trees.layout import ROOT, pause_for
-from streamfold.learners.trees.leaves import ballot_at, lesson_at, visit
+from streamfold.learners.trees.leaves import example_at, visit, vote_at
 from streamfold.learners.trees.nodes import find_leaf, find_leaves
 from streamfold.learners.trees.tree_options import Smoothing, TreeOptions
 from streamfold.schemas.arrays import Floats
@@ -26,28 +26,28 @@ def _run(
     arrays: Arrays, block: Arrays, votes: Floats, start: int, voted: int
 ) -> tuple[int, int, int]:
     tree, events = unpack_tree(arrays), unpack_events(block)
-    rows, going = len(events.weight), on_stack(_BATCH, np.int32)
+    rows, pending = len(events.weight), on_stack(_BATCH, np.int32)
     for first in range(start, rows, _BATCH):
         found = on_stack(_BATCH, np.int32)[: rows - first]
         for place in range(len(found)):
             at = unsigned(first + place)
             found[place] = ROOT * (events.predict[at] | (events.weight[at] > 0))
-        find_leaves(tree.nodes, events.rows, first, found, going)
+        find_leaves(tree.nodes, events.rows, first, found, pending)
         for place in range(len(found)):
             if not found[place]:
                 continue
             row = first + place
-            lesson, predict = lesson_at(events, row), events.predict[unsigned(row)]
-            reason = pause_for(tree, lesson.label, 1)
+            example, predict = example_at(events, row), events.predict[unsigned(row)]
+            reason = pause_for(tree, example.label, 1)
             if reason:
                 return row, voted, reason
             # The leaf may have been split since it was found.
-            index = find_leaf(tree.nodes, signed(found[place]), lesson.sample)
+            index = find_leaf(tree.nodes, signed(found[place]), example.sample)
             leaf = tree.stats[unsigned(index)]
-            visit(tree, leaf, lesson, ballot_at(votes, voted, 1.0 * predict))
+            visit(tree, leaf, example, vote_at(votes, voted, 1.0 * predict))
             voted += predict
-            tree.book.trained += lesson.weight > 0
-            if is_due(leaf, tree.setup.grace):
+            tree.counters.trained += example.weight > 0
+            if is_due(leaf, tree.params.grace):
                 try_split(tree, index)
     return rows, voted, pause_for(tree, 0, 0)
 
@@ -86,11 +86,11 @@ class NaiveBayes(TreeLearner[BayesOptions]):
 
     def __init__(self, options: BayesOptions, context: LearnerContext) -> None:
         super().__init__(options, context)
-        setup, book = self.tree.setup, self.tree.book
+        params, counters = self.tree.params, self.tree.counters
         # The one leaf is never split nor deactivated; the quota of its tables bounds it instead.
-        setup["grace"], setup["quota"] = float("inf"), setup["budget"] // 2
-        book["ceiling"] = book["review_at"]
-        self._make_room()
+        params["grace"], params["quota"] = float("inf"), params["budget"] // 2
+        counters["ceiling"] = counters["review_at"]
+        self._reserve()
 
     def tree_options(self) -> TreeOptions:
         options = self.options

@@ -70,7 +70,7 @@ class BatchTree(Learner[BatchTreeOptions]):
         self._tree: _Tree | None = None
 
     def process(self, events: Events, votes: Floats) -> Longs:
-        """Each run of predictions comes from a tree fitted to all the training rows before it."""
+        """Predict each row by a tree fitted to all the training rows before it."""
         table = _Table(events.rows.numbers, events.rows.categories, events.label, events.weight)
         asked, trains = np.flatnonzero(events.predict), np.flatnonzero(events.weight > 0)
         known, firsts = np.unique(np.searchsorted(trains, asked), return_index=True)
@@ -216,7 +216,7 @@ def _branch_out(nodes: Records, table: _Table, growth: _Growth, index: int, feat
 
 @routine
 def _partition(nodes: Records, table: _Table, growth: _Growth, index: int) -> None:
-    """Deal a node's rows out to its children, keeping each feature's order."""
+    """Partition a node's rows among its children, keeping each feature's order."""
     node, extent = nodes[index], growth.extents[index]
     children = growth.extents[node.children : node.children + node.branches]
     for row in growth.order[-1, extent.start : extent.stop]:
@@ -242,7 +242,7 @@ def _partition(nodes: Records, table: _Table, growth: _Growth, index: int) -> No
 def _grow(
     tree: _Tree, table: _Table, growth: _Growth, criterion: int, depth: int, min_rows: int
 ) -> int:
-    """Breadth first: the array of nodes is its own queue. Returns how many there are."""
+    """Grow the tree breadth first, with `nodes` as the queue. Returns the number of nodes."""
     index, size, numeric = signed(0), 1, table.numbers.shape[1]
     while index < size:
         node, extent = tree.nodes[index], growth.extents[index]

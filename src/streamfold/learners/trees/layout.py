@@ -1,4 +1,4 @@
-"""Where a growing tree keeps what it knows.
+"""The arrays that hold a growing tree.
 
 `nodes` and `stats` have a row for each node. All that varies in size is in blocks on the `heap`,
 found by their first line; 0 means no block. Saved models hold these arrays as they are, so a
@@ -61,7 +61,7 @@ CLASS = np.dtype(
 )
 CLASS_BYTES = CLASS.itemsize
 
-BOOK = np.dtype(
+COUNTERS = np.dtype(
     [
         ("trained", "i8"),  # samples
         ("nodes", "i8"),
@@ -76,7 +76,7 @@ BOOK = np.dtype(
 # The ways a leaf predicts.
 MAJORITY, BAYES, ADAPTIVE = range(3)
 
-SETUP = np.dtype(
+PARAMS = np.dtype(
     [
         ("key", "i8"),
         ("numeric", "i8"),
@@ -96,7 +96,7 @@ SETUP = np.dtype(
     ]
 )
 
-ROOM = np.dtype(
+RESERVE = np.dtype(
     [
         # While nodes have no more classes and slots than this,
         ("classes", "i8"),
@@ -104,9 +104,9 @@ ROOM = np.dtype(
         # a sample takes no more lines and nodes than this at each node that it trains.
         ("lines", "i8"),
         ("nodes", "i8"),
-        # What the kernel was about to do when it asked for room.
+        # The class, and the number of nodes to train, of the sample that did not fit.
         ("label", "i8"),
-        ("touches", "i8"),
+        ("visits", "i8"),
     ]
 )
 
@@ -122,12 +122,12 @@ class Tree(NamedTuple):
     scratch: Floats  # [SCRATCH_ROWS, the most features or classes]
     node_pool: Record
     heap_pool: Record
-    book: Record
-    setup: Record
-    room: Record
+    counters: Record
+    params: Record
+    reserve: Record
 
 
-class Form(NamedTuple):
+class LoopSizes(NamedTuple):
     """The lengths of a node's loops. Where they are constants, the compiler unrolls the loops."""
 
     width: int
@@ -135,7 +135,7 @@ class Form(NamedTuple):
 
 
 # Why a kernel has returned.
-DONE, NEEDS_ROOM, NEEDS_REVIEW, DRIFTED = range(4)
+DONE, NEEDS_RESERVE, NEEDS_REVIEW, DRIFTED = range(4)
 
 
 @inline
@@ -144,25 +144,25 @@ def live_bytes(tree: Tree) -> int:
 
 
 @inline
-def pause_for(tree: Tree, label: int, touches: int) -> int:
-    """What has to happen before a sample may train `touches` nodes, or DONE if nothing."""
-    book, room = tree.book, tree.room
-    if (book.trained >= book.review_at) | (live_bytes(tree) > book.ceiling):
+def pause_for(tree: Tree, label: int, visits: int) -> int:
+    """Return why the kernel must pause before a sample trains `visits` nodes, or DONE."""
+    counters, reserve = tree.counters, tree.reserve
+    if (counters.trained >= counters.review_at) | (live_bytes(tree) > counters.ceiling):
         return NEEDS_REVIEW
     if (
-        (label < room.classes)
-        & (book.slots <= room.slots)
-        & (tree.heap_pool.used + touches * room.lines < len(tree.heap))
-        & (tree.node_pool.used + touches * room.nodes < len(tree.nodes))
+        (label < reserve.classes)
+        & (counters.slots <= reserve.slots)
+        & (tree.heap_pool.used + visits * reserve.lines < len(tree.heap))
+        & (tree.node_pool.used + visits * reserve.nodes < len(tree.nodes))
     ):
         return DONE
-    room.label, room.touches = label, touches
-    return NEEDS_ROOM
+    reserve.label, reserve.visits = label, visits
+    return NEEDS_RESERVE
 
 
 @inline
 def class_width(classes: int) -> int:
-    """The room that a node makes for this many classes."""
+    """Round a number of classes up to the length of a node's class block."""
     width = 2
     while width < classes:
         width += LANES if LANES <= width < 64 else width
@@ -176,8 +176,8 @@ def chunk_count(count: int) -> int:
 
 
 @inline
-def form_of(stats: Record) -> Form:
-    return Form(signed(stats.width), chunk_count(stats.numeric))
+def loop_sizes(stats: Record) -> LoopSizes:
+    return LoopSizes(signed(stats.width), chunk_count(stats.numeric))
 
 
 @inline
@@ -188,10 +188,7 @@ def classes_of(tree: Tree, stats: Record) -> Records:
 
 @routine
 def resize(heap: Longs, pool: Record, block: int, size: int, new_size: int) -> int:
-    """A block of `new_size` bytes in the place of one of `size`; either may be 0, for no block.
-
-    It begins with what the old one held, and goes on with zeros.
-    """
+    """Reallocate a block, and pad it with zeros. A size of 0 bytes means no block."""
     lines, new_lines = -(-size // LINE), -(-new_size // LINE)
     new_block = take(pool, heap[:, 0], new_lines) if new_lines else 0
     for line in range(new_lines):
@@ -204,7 +201,7 @@ def resize(heap: Longs, pool: Record, block: int, size: int, new_size: int) -> i
 
 @inline
 def resize_observer(tree: Tree, stats: Record, block: int, size: int, new_size: int) -> int:
-    """`resize`, for a block that is charged to a node's observers."""
+    """Reallocate a block, and charge the difference to the node's observers."""
     before = tree.heap_pool.live
     block = resize(tree.heap, tree.heap_pool, signed(block), signed(size), signed(new_size))
     stats.lines += tree.heap_pool.live - before

@@ -1,4 +1,4 @@
-"""What a leaf does with a sample: predict it, and add it to its statistics."""
+"""Prediction and learning at a leaf."""
 
 from typing import NamedTuple
 
@@ -47,12 +47,12 @@ from streamfold.learners.trees.layout import (
     MAJORITY,
     ODDS,
     VALUES,
-    Form,
+    LoopSizes,
     Tree,
     chunk_count,
     class_width,
     classes_of,
-    form_of,
+    loop_sizes,
     resize,
     resize_observer,
 )
@@ -66,7 +66,7 @@ _SUBSPACE = 1_000
 _TINY = 1e-300
 
 
-class Lesson(NamedTuple):
+class Example(NamedTuple):
     """One row of a block's events."""
 
     sample: Sample
@@ -76,93 +76,93 @@ class Lesson(NamedTuple):
     draw: int
 
 
-class Ballot(NamedTuple):
-    """Where a leaf writes its class probabilities, times `say`. With a say of 0 it writes none."""
+class Vote(NamedTuple):
+    """Where a leaf writes its class probabilities, times `weight`. At weight 0 it writes none."""
 
     votes: Floats
-    say: float
+    weight: float
 
 
 @inline
-def ballot_at(votes: Floats, row: int, say: float) -> Ballot:
-    return Ballot(view(votes, row * votes.strides[0], (votes.shape[1],), np.float64), say)
+def vote_at(votes: Floats, row: int, weight: float) -> Vote:
+    return Vote(view(votes, row * votes.strides[0], (votes.shape[1],), np.float64), weight)
 
 
 @inline
-def lesson_at(events: Events, row: int) -> Lesson:
+def example_at(events: Events, row: int) -> Example:
     at = unsigned(row)
     sample = Sample(events.rows.numbers[at], events.rows.categories[at])
     weight = events.weight[at]
-    return Lesson(sample, signed(events.label[at] if weight > 0 else 0), weight, 0)
+    return Example(sample, signed(events.label[at] if weight > 0 else 0), weight, 0)
 
 
 @inline
-def visit(tree: Tree, leaf: Record, lesson: Lesson, ballot: Ballot) -> int:
+def visit(tree: Tree, leaf: Record, example: Example, vote: Vote) -> int:
     """Predict a sample, vote, and then train on it if it has weight. Returns the prediction."""
     # With two classes and few features, counting loops would take longer than the work in them.
-    # So the common forms get a copy of their own, with constants.
-    form = form_of(leaf)
-    if (form.width == 2) & (lesson.label < 2) & (leaf.status == ACTIVE):
-        if form.chunks == 2:
-            return _visit(tree, leaf, Form(2, 2), lesson, ballot, prepared=True)
-        if form.chunks == 1:
-            return _visit(tree, leaf, Form(2, 1), lesson, ballot, prepared=True)
-        if form.chunks == 3:
-            return _visit(tree, leaf, Form(2, 3), lesson, ballot, prepared=True)
-    return _visit(tree, leaf, form, lesson, ballot, prepared=False)
+    # So the common sizes are compiled separately, with constant loop lengths.
+    loops = loop_sizes(leaf)
+    if (loops.width == 2) & (example.label < 2) & (leaf.status == ACTIVE):
+        if loops.chunks == 2:
+            return _visit(tree, leaf, LoopSizes(2, 2), example, vote, prepared=True)
+        if loops.chunks == 1:
+            return _visit(tree, leaf, LoopSizes(2, 1), example, vote, prepared=True)
+        if loops.chunks == 3:
+            return _visit(tree, leaf, LoopSizes(2, 3), example, vote, prepared=True)
+    return _visit(tree, leaf, loops, example, vote, prepared=False)
 
 
 @inline
 def _visit(
-    tree: Tree, leaf: Record, form: Form, lesson: Lesson, ballot: Ballot, prepared: bool
+    tree: Tree, leaf: Record, loops: LoopSizes, example: Example, vote: Vote, prepared: bool
 ) -> int:
-    """One evaluation of Bayes' rule serves the vote, and the choice between it and the majority."""
-    leaves, active = tree.setup.leaves, prepared or leaf.status == ACTIVE
+    # Bayes' rule is evaluated once, for both the vote and the choice between it and majority.
+    leaves, active = tree.params.leaves, prepared or leaf.status == ACTIVE
     majority = bayes = signed(leaf.top_class if leaf.weight > 0 else MISSING)
-    complete = read(tree, leaf, form, lesson.sample)
+    complete = read(tree, leaf, loops, example.sample)
     by_bayes, total = False, 0.0
     if active and leaves != MAJORITY:
-        bayes, total = _bayes(tree, leaf, form, complete)
+        bayes, total = _bayes(tree, leaf, loops, complete)
         by_bayes = (leaves == BAYES) | (leaf.bayes_lead >= 0)
-    if ballot.say > 0:
+    if vote.weight > 0:
         if by_bayes:
-            _vote_odds(tree, form.width, ballot.say / max(total, _TINY), ballot.votes)
+            _vote_odds(tree, loops.width, vote.weight / max(total, _TINY), vote.votes)
         elif majority != MISSING:
-            _vote_weights(tree, leaf, form.width, ballot)
-    if lesson.weight > 0:
-        lead = signed(bayes == lesson.label) - signed(majority == lesson.label)
-        leaf.bayes_lead += lesson.weight * lead
-        if not prepared and is_unprepared(leaf, lesson):
-            complete = prepare(tree, leaf, lesson)
-            form, active = form_of(leaf), leaf.status == ACTIVE
-        entry = observe(tree, leaf, form, lesson, complete)
+            _vote_weights(tree, leaf, loops.width, vote)
+    if example.weight > 0:
+        lead = signed(bayes == example.label) - signed(majority == example.label)
+        leaf.bayes_lead += example.weight * lead
+        if not prepared and is_unprepared(leaf, example):
+            complete = prepare(tree, leaf, example)
+            loops, active = loop_sizes(leaf), leaf.status == ACTIVE
+        entry = observe(tree, leaf, loops, example, complete)
         if active and leaves != MAJORITY:
-            refresh_peak(tree, leaf, form.chunks, entry)
+            refresh_peak(tree, leaf, loops.chunks, entry)
     return int(bayes if by_bayes else majority)
 
 
 @inline
-def read(tree: Tree, stats: Record, form: Form, sample: Sample) -> bool:
+def read(tree: Tree, stats: Record, loops: LoopSizes, sample: Sample) -> bool:
     """Put what a node observes of a sample in the scratch rows; tell if no number is missing."""
-    read_categories(tree, stats, form.width, sample.categories)
-    return read_numbers(tree, stats, form.chunks, sample.numbers)
+    read_categories(tree, stats, loops.width, sample.categories)
+    return read_numbers(tree, stats, loops.chunks, sample.numbers)
 
 
 @inline
-def _bayes(tree: Tree, stats: Record, form: Form, complete: bool) -> tuple[int, float]:
+def _bayes(tree: Tree, stats: Record, loops: LoopSizes, complete: bool) -> tuple[int, float]:
     """Put P(class, sample), up to a factor, in the ODDS row. Returns the best class, and the sum.
 
     Each is first worked out as odds × e^log, so that none underflows before the largest is known.
     """
     classes, largest = classes_of(tree, stats), wide(-np.inf)
-    for chunk in range(chunk_count(form.width)):
+    for chunk in range(chunk_count(loops.width)):
         first = chunk * LANES
-        odds, logs = category_odds(tree, stats, form.width, first)
+        odds, logs = category_odds(tree, stats, loops.width, first)
         class_odds, class_logs = wide(0.0), wide(-np.inf)
-        for offset in range(min(form.width, LANES)):
+        for offset in range(min(loops.width, LANES)):
             entry = classes[unsigned(first + offset)]
             if entry.observed > 0:
-                density, log = number_density(tree, stats, form.chunks, entry, complete)
+                density, log = number_density(tree, stats, loops.chunks, entry, complete)
                 here = lane_numbers(odds) == offset
                 class_odds = where(here, wide(entry.weight * density), class_odds)
                 class_logs = where(here, wide(log), class_logs)
@@ -170,7 +170,7 @@ def _bayes(tree: Tree, stats: Record, form: Form, complete: bool) -> tuple[int, 
         store(tree.scratch[LOGS], first, logs + class_logs)
         largest = maximum(logs + class_logs, largest)
     best, best_odds, sums, shift = 0, 0.0, wide(0.0), lane_maximum(largest)
-    for chunk in range(chunk_count(form.width)):
+    for chunk in range(chunk_count(loops.width)):
         first = chunk * LANES
         odds = load(tree.scratch[ODDS], first) * exp(load(tree.scratch[LOGS], first) - shift)
         store(tree.scratch[ODDS], first, odds)
@@ -189,36 +189,38 @@ def _vote_odds(tree: Tree, width: int, scale: float, votes: Floats) -> None:
 
 
 @inline
-def _vote_weights(tree: Tree, stats: Record, width: int, ballot: Ballot) -> None:
-    classes, scale = classes_of(tree, stats), ballot.say / max(stats.weight, _TINY)
+def _vote_weights(tree: Tree, stats: Record, width: int, vote: Vote) -> None:
+    classes, scale = classes_of(tree, stats), vote.weight / max(stats.weight, _TINY)
     for label in range(width):
-        if label < len(ballot.votes):
-            ballot.votes[label] = classes[label].weight * scale
+        if label < len(vote.votes):
+            vote.votes[label] = classes[label].weight * scale
 
 
 @inline
-def is_unprepared(stats: Record, lesson: Lesson) -> bool:
-    return bool((lesson.label >= stats.width) | (stats.status == FRESH))
+def is_unprepared(stats: Record, example: Example) -> bool:
+    return bool((example.label >= stats.width) | (stats.status == FRESH))
 
 
 @routine
-def prepare(tree: Tree, stats: Record, lesson: Lesson) -> bool:
-    """Give a node room for a sample's class, and observers if it is new; then `read` again."""
-    if lesson.label >= stats.width:
-        _widen(tree, stats, class_width(lesson.label + 1))
+def prepare(tree: Tree, stats: Record, example: Example) -> bool:
+    """Widen a node for a sample's class, give it observers if it is new, and `read` again."""
+    if example.label >= stats.width:
+        _widen(tree, stats, class_width(example.label + 1))
     if stats.status == FRESH:
-        _activate(tree, stats, lesson.draw)
-    return read(tree, stats, form_of(stats), lesson.sample)
+        _activate(tree, stats, example.draw)
+    return read(tree, stats, loop_sizes(stats), example.sample)
 
 
 @inline
-def observe(tree: Tree, stats: Record, form: Form, lesson: Lesson, complete: bool) -> Record:
+def observe(
+    tree: Tree, stats: Record, loops: LoopSizes, example: Example, complete: bool
+) -> Record:
     """Add a sample to a node that is prepared for it. Returns the entry of its class."""
-    label, weight = lesson.label, lesson.weight
+    label, weight = example.label, example.weight
     entry = classes_of(tree, stats)[unsigned(label)]
-    if form.chunks:
-        learn_numbers(tree, stats, form.chunks, entry, weight, complete)
-    learn_categories(tree, stats, form.width, lesson.sample.categories, label, weight)
+    if loops.chunks:
+        learn_numbers(tree, stats, loops.chunks, entry, weight, complete)
+    learn_categories(tree, stats, loops.width, example.sample.categories, label, weight)
     entry.observed += weight if stats.status == ACTIVE else 0.0
     entry.weight += weight
     stats.weight += weight
@@ -231,33 +233,33 @@ def observe(tree: Tree, stats: Record, form: Form, lesson: Lesson, complete: boo
 
 @inline
 def _widen(tree: Tree, stats: Record, width: int) -> None:
-    """Make room for more classes. Tables that would far outgrow their quota start again."""
-    keep = table_bytes(stats.slots, width) <= 2 * tree.setup.quota
+    """Widen a node for more classes. Tables that would far outgrow their quota start again."""
+    keep = table_bytes(stats.slots, width) <= 2 * tree.params.quota
     for table in tables_of(tree, stats):
         rebuild_table(tree, stats, table, table.slots * keep, width)
     sizes = stats.width * CLASS_BYTES, width * CLASS_BYTES
     stats.classes = resize(tree.heap, tree.heap_pool, signed(stats.classes), *sizes)
     stats.width = width
-    tree.book.classes = max(tree.book.classes, width)
+    tree.counters.classes = max(tree.counters.classes, width)
 
 
 @inline
 def _activate(tree: Tree, stats: Record, draw: int) -> None:
     """Choose a leaf's features, by Knuth's selection sampling."""
-    setup, chosen = tree.setup, tree.scratch[VALUES]
-    features, count = setup.numeric + setup.nominal, 0
+    params, chosen = tree.params, tree.scratch[VALUES]
+    features, count = params.numeric + params.nominal, 0
     for feature in range(features):
-        wanted, left = setup.subspace - count, features - feature
-        if wanted >= left or below(left, setup.key, draw, _SUBSPACE + feature) < wanted:
+        wanted, left = params.subspace - count, features - feature
+        if wanted >= left or below(left, params.key, draw, _SUBSPACE + feature) < wanted:
             chosen[count] = feature
             count += 1
-            stats.numeric += feature < setup.numeric
+            stats.numeric += feature < params.numeric
     stats.status, stats.lines, stats.nominal = ACTIVE, 0, count - stats.numeric
-    if stats.numeric < setup.numeric:
+    if stats.numeric < params.numeric:
         size = chunk_count(stats.numeric) * COLUMNS_BYTES
         stats.columns = resize_observer(tree, stats, 0, 0, size)
         for position in range(stats.numeric):
             columns_of(tree, stats)[position] = chosen[position]
     stats.tables = resize_observer(tree, stats, 0, 0, stats.nominal * TABLE_BYTES)
     for position in range(stats.nominal):
-        tables_of(tree, stats)[position].feature = chosen[stats.numeric + position] - setup.numeric
+        tables_of(tree, stats)[position].feature = chosen[stats.numeric + position] - params.numeric

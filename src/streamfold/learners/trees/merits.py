@@ -62,7 +62,7 @@ class Ranking(NamedTuple):
 
 
 class Span(NamedTuple):
-    """The values that a numeric feature has had at a node."""
+    """The range of a numeric feature at a node."""
 
     position: int
     low: float
@@ -96,8 +96,8 @@ def rank_features(tree: Tree, stats: Record) -> Ranking:
     for position in range(stats.numeric + stats.nominal):
         winner = position if merits[position] > best else winner
         best, second = max(best, merits[position]), max(second, min(best, merits[position]))
-    spread = merit_range(tree.setup.criterion, classes)
-    return Ranking(winner, best, second, hoeffding_bound(spread, tree.setup.delta, stats.weight))
+    spread = merit_range(tree.params.criterion, classes)
+    return Ranking(winner, best, second, hoeffding_bound(spread, tree.params.delta, stats.weight))
 
 
 @inline
@@ -129,12 +129,12 @@ def weight_below(
 
 @inline
 def _best_threshold(tree: Tree, stats: Record, span: Span, observed: float) -> tuple[float, int]:
-    """Judge evenly spaced thresholds side by side. Lane 0 is the node as it is, with no split."""
-    setup, criterion = tree.setup, tree.setup.criterion
+    """Score evenly spaced thresholds, one in each lane. Lane 0 is the unsplit node."""
+    params, criterion = tree.params, tree.params.criterion
     best, best_cut = 0.0, 0
-    for first in range(0, setup.thresholds, NARROW_LANES - 1):
+    for first in range(0, params.thresholds, NARROW_LANES - 1):
         lanes = lane_numbers(narrow(0.0))
-        steps = where(lanes > 0, (lanes + first) / (setup.thresholds + 1), -1.0)
+        steps = where(lanes > 0, (lanes + first) / (params.thresholds + 1), -1.0)
         left = right = left_terms = right_terms = narrow(0.0)
         for entry in classes_of(tree, stats):
             if entry.gaussians:
@@ -150,7 +150,7 @@ def _best_threshold(tree: Tree, stats: Record, span: Span, observed: float) -> t
         if criterion == GAIN_RATIO:
             information = weighted_log(left) + weighted_log(right)
             merits *= known / maximum(lane(information, 0) - information, LEAST_MERIT)
-        merits = where(minimum(left, right) > setup.min_branch * known, merits, 0.0)
+        merits = where(minimum(left, right) > params.min_branch * known, merits, 0.0)
         merits = where(steps < 1.0, merits, 0.0)
         merit = lane_maximum(merits)
         if merit > best:
@@ -160,7 +160,7 @@ def _best_threshold(tree: Tree, stats: Record, span: Span, observed: float) -> t
 
 @inline
 def _middle_lane(merits: Lanes, best: float) -> int:
-    """Thresholds in a gap between classes are equally good; the middle one leaves most margin."""
+    """Pick the middle of equally good thresholds, which leaves the widest margin."""
     first = first_lane(merits == best)
     last = int(lane_maximum(where(merits == best, lane_numbers(merits), 0.0)))
     middle = (first + last) >> 1
@@ -169,15 +169,16 @@ def _middle_lane(merits: Lanes, best: float) -> int:
 
 @routine
 def _best_partition(tree: Tree, stats: Record, table: Record, observed: float) -> tuple[float, int]:
-    """A branch for each category or, if that is not wanted or too large, one against the rest."""
+    """Score a multiway split or, if that is unwanted or too large, the best binary one."""
     if table.categories < 2:
         return 0.0, 0
-    setup, counts = tree.setup, counts_of(tree, table.block, table.slots, stats.width)
+    params, counts = tree.params, counts_of(tree, table.block, table.slots, stats.width)
     totals, known = counts[table.slots], 0.0
     for weight in totals:
         known += weight / observed
-    if setup.multiway and table.categories * (NODE_BYTES + stats.width * CLASS_BYTES) < setup.quota:
-        merit = split_merit(setup.criterion, counts[: table.slots], setup.min_branch)
+    children_bytes = table.categories * (NODE_BYTES + stats.width * CLASS_BYTES)
+    if params.multiway and children_bytes < params.quota:
+        merit = split_merit(params.criterion, counts[: table.slots], params.min_branch)
         return known * merit, MULTIWAY_CUT
     keys = keys_of(tree, table.block, table.slots, stats.width)
     pair = view(tree.scratch[PAIR], 0, (2, stats.width), np.float64)
@@ -187,7 +188,7 @@ def _best_partition(tree: Tree, stats: Record, table: Record, observed: float) -
             for label in range(stats.width):
                 pair[0, label] = counts[slot, label]
                 pair[1, label] = totals[label] - counts[slot, label]
-            merit = split_merit(setup.criterion, pair, setup.min_branch)
+            merit = split_merit(params.criterion, pair, params.min_branch)
             if merit > best:
                 best, best_slot = merit, slot
     return known * best, best_slot

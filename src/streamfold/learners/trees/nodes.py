@@ -1,4 +1,4 @@
-"""A tree's structure, and the way of a sample through it. Statistics are kept elsewhere."""
+"""A tree's structure, and routing a sample to its leaf. Statistics are kept elsewhere."""
 
 from typing import NamedTuple
 
@@ -82,23 +82,23 @@ def find_leaf(nodes: Records, index: int, sample: Sample) -> int:
 
 
 @inline
-def find_leaves(nodes: Records, rows: Rows, first: int, found: Ints, going: Ints) -> None:
+def find_leaves(nodes: Records, rows: Rows, first: int, found: Ints, pending: Ints) -> None:
     """Take many rows down a tree at once, a level at a time.
 
     `found[i]` is the node that row `first + i` starts from, and becomes its leaf; 0 is left as it
-    is. One row alone would wait for each node before it could ask for the next. `going` is scratch.
+    is. Interleaving rows hides the latency of loading each node. `pending` is scratch.
     """
     count = 0
     for place in range(len(found)):
-        going[unsigned(count)] = place
+        pending[unsigned(count)] = place
         count += nodes[unsigned(found[place])].kind > LEAF
     while count:
         left = 0
         for turn in range(count):
-            place = unsigned(going[unsigned(turn)])
+            place = unsigned(pending[unsigned(turn)])
             row = unsigned(first) + place
             sample = Sample(rows.numbers[row], rows.categories[row])
             child = child_for(nodes, nodes[unsigned(found[place])], sample)
-            found[place], going[unsigned(left)] = child, place
+            found[place], pending[unsigned(left)] = child, place
             left += nodes[unsigned(child)].kind != LEAF
         count = left

@@ -1,7 +1,6 @@
-"""Runs of rows that kernels take from an array, and give back for later use.
+"""A free-list allocator for runs of rows in an array.
 
-Row 0 is never handed out, so 0 means none. The Python class above the kernels sees to it that the
-array is long enough.
+Row 0 is never handed out, so 0 means none. The caller keeps the array long enough.
 """
 
 from typing import Any, TypeAlias
@@ -41,7 +40,7 @@ def size_class(count: int) -> tuple[int, int]:
 
 @routine
 def take(pool: Record, links: NDArray[Any], count: int) -> int:
-    """The first of `count` rows. `links` is a column of the array, for chaining the free runs."""
+    """Allocate `count` rows, and return the first. `links` is a column that chains free runs."""
     chain, count = size_class(count)
     pool.live += count
     first = int(pool.free[chain])

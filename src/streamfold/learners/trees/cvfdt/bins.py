@@ -1,7 +1,7 @@
 """Values to bins, so that a sample can be subtracted from the counts exactly as it was added.
 
-A feature's bins are set by its row of marks. A number's bin is how many marks lie below it. A
-category's bin is the place of its mark, and the categories that have none share the last bin.
+A feature has a row of edges. A number's bin is how many edges lie below it. For a nominal feature
+the row lists categories, one for each bin; all other categories share the last bin.
 """
 
 import math
@@ -15,11 +15,11 @@ from streamfold.learners.trees.nodes import Sample
 from streamfold.schemas.arrays import Bytes, Floats, Ints
 
 BINS = 32
-MARKS = 30
+EDGES = 30
 ABSENT = 31  # the bin of a missing value
-NO_MARK = math.inf
+NO_EDGE = math.inf
 
-_SURVEYED = 2048
+_SUBSAMPLE = 2048
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
 
 
@@ -31,19 +31,19 @@ class Binned(NamedTuple):
     ranks: Floats  # the bin, or 0 if absent
 
 
-def choose_marks(numbers: Floats, categories: Ints) -> Floats:
-    """[features, BINS]: quantiles of the numbers, and the commonest categories."""
-    if len(numbers) > _SURVEYED:
+def choose_edges(numbers: Floats, categories: Ints) -> Floats:
+    """Choose the edges, [features, BINS]: quantiles of numbers, and the commonest categories."""
+    if len(numbers) > _SUBSAMPLE:
         # Evenly spread, but with no period that the stream could share.
-        rows = (np.arange(_SURVEYED) * _GOLDEN_RATIO % 1 * len(numbers)).astype(np.int64)
+        rows = (np.arange(_SUBSAMPLE) * _GOLDEN_RATIO % 1 * len(numbers)).astype(np.int64)
         numbers, categories = numbers[rows], categories[rows]
-    marks = np.full((numbers.shape[1] + categories.shape[1], BINS), NO_MARK)
-    _mark_quantiles(np.sort(numbers.T.copy()), marks)
-    for row, column in zip(marks[numbers.shape[1] :], categories.T, strict=True):
+    edges = np.full((numbers.shape[1] + categories.shape[1], BINS), NO_EDGE)
+    _quantile_edges(np.sort(numbers.T.copy()), edges)
+    for row, column in zip(edges[numbers.shape[1] :], categories.T, strict=True):
         codes, counts = np.unique(column[column >= 0], return_counts=True)
-        commonest = codes[np.argsort(-counts, kind="stable")[:MARKS]]
+        commonest = codes[np.argsort(-counts, kind="stable")[:EDGES]]
         row[: len(commonest)] = commonest
-    return marks
+    return edges
 
 
 @inline
@@ -56,72 +56,72 @@ def _halfway_to_next(values: Floats, place: int, step: int) -> float:
 
 
 @kernel
-def _mark_quantiles(columns: Floats, marks: Floats) -> None:
+def _quantile_edges(columns: Floats, edges: Floats) -> None:
     for feature in range(len(columns)):
         values = columns[feature]
         while len(values) and math.isnan(values[-1]):
             values = values[:-1]
         previous, repeats = math.nan, 0
-        for mark in range(MARKS if len(values) else 0):
-            place = (mark + 1) * len(values) // (MARKS + 1)
+        for edge in range(EDGES if len(values) else 0):
+            place = (edge + 1) * len(values) // (EDGES + 1)
             repeats = repeats + 1 if values[place] == previous else 0
             previous = values[place]
             if repeats == 0:
-                marks[feature, mark] = _halfway_to_next(values, place, 1)
+                edges[feature, edge] = _halfway_to_next(values, place, 1)
             else:
-                marks[feature, mark] = marks[feature, mark - 1]
+                edges[feature, edge] = edges[feature, edge - 1]
             if repeats == 1:
                 # A value this common gets a bin to itself.
-                marks[feature, mark - 1] = _halfway_to_next(values, place, -1)
+                edges[feature, edge - 1] = _halfway_to_next(values, place, -1)
 
 
 @inline
-def number_bin(marks: Floats, number: float) -> int:
+def number_bin(edges: Floats, number: float) -> int:
     below = 0
     for step in (16, 8, 4, 2, 1):
-        below += step * (marks[unsigned(below + step - 1)] < number)
+        below += step * (edges[unsigned(below + step - 1)] < number)
     return ABSENT if math.isnan(number) else below
 
 
 @inline
-def marked_bin(marks: Floats, category: float) -> int:
-    """The place of a category's mark, or -1."""
+def category_bin(edges: Floats, category: float) -> int:
+    """Return a category's own bin, or -1."""
     found = wide(0.0)
     for start in range(0, BINS, LANES):
-        found += where(load(marks, start) == category, lane_numbers(found) + (start + 1.0), 0.0)
+        found += where(load(edges, start) == category, lane_numbers(found) + (start + 1.0), 0.0)
     return int(lane_sum(found)) - 1
 
 
 @inline
-def find_bins(marks: Floats, sample: Sample, bins: Bytes) -> bool:
-    """Says whether a category is new and could still be given a mark. It counts as absent."""
+def find_bins(edges: Floats, sample: Sample, bins: Bytes) -> bool:
+    """Bin a sample. True if a new category, absent for now, could still get its own bin."""
     numeric = len(sample.numbers)
     for feature in range(numeric):
-        bins[feature] = number_bin(marks[feature], sample.numbers[feature])
-    unmarked = False
+        bins[feature] = number_bin(edges[feature], sample.numbers[feature])
+    has_new = False
     for column in range(len(sample.categories)):
         feature, category = numeric + column, sample.categories[column]
-        place = marked_bin(marks[feature], float(category))
+        place = category_bin(edges[feature], float(category))
         if place < 0:
-            is_full = marks[feature, MARKS - 1] != NO_MARK
-            place = MARKS if category >= 0 and is_full else ABSENT
-            unmarked |= category >= 0 and not is_full
+            is_full = edges[feature, EDGES - 1] != NO_EDGE
+            place = EDGES if category >= 0 and is_full else ABSENT
+            has_new |= category >= 0 and not is_full
         bins[feature] = place
-    return unmarked
+    return has_new
 
 
 @inline
-def mark_new_categories(marks: Floats, sample: Sample, bins: Bytes) -> None:
+def bin_new_categories(edges: Floats, sample: Sample, bins: Bytes) -> None:
     for column in range(len(sample.categories)):
         feature = len(sample.numbers) + column
         if bins[feature] == ABSENT and sample.categories[column] >= 0:
-            bins[feature] = number_of_marks(marks[feature])
-            marks[feature, bins[feature]] = sample.categories[column]
+            bins[feature] = number_of_edges(edges[feature])
+            edges[feature, bins[feature]] = sample.categories[column]
 
 
 @inline
-def number_of_marks(marks: Floats) -> int:
-    return number_bin(marks, NO_MARK)
+def number_of_edges(edges: Floats) -> int:
+    return number_bin(edges, NO_EDGE)
 
 
 @inline

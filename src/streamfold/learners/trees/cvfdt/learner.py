@@ -1,4 +1,4 @@
-"""The class over CVFDT's kernels. It owns the arrays, and keeps the calendar."""
+"""The CVFDT learner. It owns the arrays, and schedules rebinning and split checks."""
 
 from typing import Annotated, Literal
 
@@ -8,11 +8,11 @@ from msgspec import Meta
 from streamfold.learners.base import Learner, LearnerContext, Names
 from streamfold.learners.common.vectors import padded
 from streamfold.learners.trees.criteria import CriterionName, criterion_code
-from streamfold.learners.trees.cvfdt.bins import BINS, choose_marks
+from streamfold.learners.trees.cvfdt.bins import BINS, choose_edges
 from streamfold.learners.trees.cvfdt.node_counts import WEIGHT, row_width
-from streamfold.learners.trees.cvfdt.review import Desk, review
-from streamfold.learners.trees.cvfdt.tree import HISTORY, PROGRESS, ROOT, Rules, Tree
-from streamfold.learners.trees.cvfdt.window import Scratch, Window, nodes_to_spare, recount, run
+from streamfold.learners.trees.cvfdt.review import ReviewScratch, review
+from streamfold.learners.trees.cvfdt.tree import HISTORY, PROGRESS, ROOT, Params, WindowTree
+from streamfold.learners.trees.cvfdt.window import Scratch, Window, nodes_to_reserve, recount, run
 from streamfold.learners.trees.nodes import LEAF, NODE
 from streamfold.learners.trees.pool import POOL
 from streamfold.learners.trees.rules import tree_rules
@@ -20,6 +20,8 @@ from streamfold.schemas.arrays import Floats, Longs, State, grown
 from streamfold.schemas.blocks import Events
 from streamfold.schemas.reports import ModelSize
 from streamfold.schemas.spec import Options
+
+_STORED = ("nodes", "history", "counts", "links", "pool", "progress", "marks")
 
 
 class ConceptAdaptingOptions(Options, frozen=True):
@@ -61,7 +63,7 @@ class ConceptAdaptingTree(Learner[ConceptAdaptingOptions]):
         super().__init__(options, context)
         numeric, nominal, _ = context.shape
         width = row_width(context.shape)
-        self._rules = Rules(
+        self._params = Params(
             numeric=numeric,
             criterion=criterion_code(options.criterion),
             grace=float(options.grace),
@@ -80,14 +82,14 @@ class ConceptAdaptingTree(Learner[ConceptAdaptingOptions]):
             labels=np.zeros(0, np.int32),
             weights=np.zeros(0),
         )
-        self.tree = Tree(
+        self.tree = WindowTree(
             nodes=np.zeros(ROOT + 1, NODE),
             history=np.zeros(ROOT + 1, HISTORY),
             counts=np.zeros((ROOT + 1, 0, width)),
             links=np.zeros(ROOT + 1, np.int32),
             pool=np.zeros(1, POOL),
             progress=np.zeros(1, PROGRESS),
-            marks=choose_marks(self.window.numbers, self.window.categories),
+            edges=choose_edges(self.window.numbers, self.window.categories),
         )
         self.tree.nodes["kind"][ROOT] = LEAF
         self.tree.pool["used"] = self.tree.pool["live"] = ROOT
@@ -100,33 +102,32 @@ class ConceptAdaptingTree(Learner[ConceptAdaptingOptions]):
             self.window = Window._make(parts)
         drifts, row = [], 0
         while row < rows:
-            self._reserve(nodes_to_spare(self.tree.progress["alternates"][0]), votes.shape[1])
-            scratch, survey = self._scratch(), self._next_survey()
-            until = min(survey, (self._trained // check + 1) * check)
+            self._reserve(nodes_to_reserve(self.tree.progress["alternates"][0]), votes.shape[1])
+            scratch, rebin_at = self._scratch(), self._next_rebin()
+            until = min(rebin_at, (self._trained // check + 1) * check)
             row, answered = run(
-                self.tree, self._rules, self.window, scratch, events, votes, row, until
+                self.tree, self._params, self.window, scratch, events, votes, row, until
             )
             votes = votes[answered:]
-            if self._trained == survey:
+            if self._trained == rebin_at:
                 kept = slice(self._trained)
-                marks = choose_marks(self.window.numbers[kept], self.window.categories[kept])
-                self.tree.marks[:] = marks
-                recount(self.tree, self._rules, self.window, scratch)
+                edges = choose_edges(self.window.numbers[kept], self.window.categories[kept])
+                self.tree.edges[:] = edges
+                recount(self.tree, self._params, self.window, scratch)
             if self._trained == until and until % check == 0 and self._review(scratch):
                 drifts.append((row - 1, self.context.member))
         return np.array(drifts, np.int64).reshape(-1, 2)
 
     def state(self) -> State:
         used = slice(self.tree.pool["used"][0] + 1)
-        per_node = ("nodes", "history", "counts", "links")
+        tree = dict(zip(_STORED, self.tree, strict=True))
         return {
-            "tree": self.tree._asdict()
-            | {name: getattr(self.tree, name)[used] for name in per_node},
+            "tree": tree | {name: tree[name][used] for name in _STORED[:4]},
             "window": {name: part[: self._trained] for name, part in self.window._asdict().items()},
         }
 
     def restore(self, state: State) -> None:
-        self.tree = Tree(**state["tree"])
+        self.tree = WindowTree(*(state["tree"][name] for name in _STORED))
         self.window = Window(**state["window"])
 
     def size(self) -> ModelSize:
@@ -140,8 +141,8 @@ class ConceptAdaptingTree(Learner[ConceptAdaptingOptions]):
     def _trained(self) -> int:
         return int(self.tree.progress["trained"][0])
 
-    def _next_survey(self) -> int:
-        """Bins follow the window: they are chosen anew at each doubling, then once a window."""
+    def _next_rebin(self) -> int:
+        """Return when to rebin next: at each doubling of the samples, then once a window."""
         trained, window = self._trained, self.options.window
         following = (trained // window + 1) * window
         return following if trained >= window else min(following, 1 << trained.bit_length())
@@ -161,10 +162,10 @@ class ConceptAdaptingTree(Learner[ConceptAdaptingOptions]):
     def _scratch(self) -> Scratch:
         capacity, classes, _ = self.tree.counts.shape
         return Scratch(
-            bins=np.zeros(len(self.tree.marks), np.uint8),
+            bins=np.zeros(len(self.tree.edges), np.uint8),
             present=np.zeros(padded(self.context.shape.numeric)),
             ranks=np.zeros(padded(self.context.shape.numeric)),
-            holders=np.zeros(capacity, np.int64),
+            counting_nodes=np.zeros(capacity, np.int64),
             scores=np.zeros(classes),
             class_weights=np.zeros(classes),
             work=np.zeros((classes + 1, BINS)),
@@ -174,10 +175,10 @@ class ConceptAdaptingTree(Learner[ConceptAdaptingOptions]):
         # Under half of the nodes are inner ones, and each may start an alternate of three nodes.
         self._reserve(3 * (self.tree.pool["live"][0] // 2), 0)
         capacity, classes, width = self.tree.counts.shape
-        desk = Desk(
-            agenda=np.empty((capacity, 2), np.int64),
+        scratch = ReviewScratch(
+            pending=np.empty((capacity, 2), np.int64),
             stack=np.empty(capacity, np.int64),
             sums=np.empty((classes, width)),
             work=scratch.work,
         )
-        return review(self.tree, self._rules, desk)
+        return review(self.tree, self._params, scratch)

@@ -11,7 +11,7 @@ from streamfold.compiled.math import log
 from streamfold.compiled.simd import LANES, lane_sum, load, maximum, minimum, store, where, wide
 from streamfold.learners.common.vectors import padded
 from streamfold.learners.trees.criteria import GAIN_RATIO, class_term, impurity, weighted_log
-from streamfold.learners.trees.cvfdt.bins import ABSENT, BINS, MARKS, Binned, number_of_marks
+from streamfold.learners.trees.cvfdt.bins import ABSENT, BINS, EDGES, Binned, number_of_edges
 from streamfold.schemas.arrays import Floats
 from streamfold.schemas.features import Shape
 
@@ -24,7 +24,7 @@ _LEAST_VARIANCE = 1.0
 _TINY = 1e-9
 
 
-class Split(NamedTuple):
+class BinSplit(NamedTuple):
     feature: int
     bin: int
     merit: float
@@ -36,7 +36,7 @@ def row_width(shape: Shape) -> int:
 
 
 @inline
-def tally(row: Floats, sample: Binned, weight: float) -> None:
+def add_sample(row: Floats, sample: Binned, weight: float) -> None:
     """Add a sample to its class's row. A negative weight takes it out."""
     for feature in range(len(sample.bins)):
         row[unsigned(feature * BINS + sample.bins[feature])] += weight
@@ -50,7 +50,7 @@ def tally(row: Floats, sample: Binned, weight: float) -> None:
 
 
 @inline
-def log_joint(row: Floats, marks: Floats, numeric: int, sample: Binned) -> float:
+def log_joint(row: Floats, edges: Floats, numeric: int, sample: Binned) -> float:
     """Naive Bayes for one class, with a normal distribution over each number's rank."""
     terms = wide(0.0)
     for start in range(0, len(sample.ranks), LANES):
@@ -59,7 +59,7 @@ def log_joint(row: Floats, marks: Floats, numeric: int, sample: Binned) -> float
         mean = load(row, at + LANES) * share
         variance = maximum(load(row, at + 2 * LANES) * share - mean * mean, 0.0) + _LEAST_VARIANCE
         # A class that has never had this feature could have any rank.
-        variance = where(load(row, at) > _TINY, variance, float(MARKS * MARKS))
+        variance = where(load(row, at) > _TINY, variance, float(EDGES * EDGES))
         gap = load(sample.ranks, start) - mean
         terms += load(sample.present, start) * (gap * gap / variance + log(variance))
     joint = log(row[WEIGHT]) - 0.5 * lane_sum(terms)
@@ -67,13 +67,13 @@ def log_joint(row: Floats, marks: Floats, numeric: int, sample: Binned) -> float
         if sample.bins[feature] != ABSENT:
             alike = max(row[feature * BINS + sample.bins[feature]], 0.0)
             present = max(row[WEIGHT] - row[feature * BINS + ABSENT], 0.0)
-            joint += log((alike + 1.0) / (present + number_of_marks(marks[feature])))
+            joint += log((alike + 1.0) / (present + number_of_edges(edges[feature])))
     return float(joint)
 
 
 @routine
-def weigh_splits(counts: Floats, feature: int, ordered: bool, criterion: int, work: Floats) -> None:
-    """Leave in work[-1] the merit of sending each bin to the left, with the lower ones if ordered.
+def score_splits(counts: Floats, feature: int, ordered: bool, criterion: int, work: Floats) -> None:
+    """Put in work[-1] the merit of sending each bin left, with the lower bins if ordered.
 
     `work` is [classes + 1, BINS], and its other rows are left with the weights that go left.
     """
@@ -107,23 +107,25 @@ def weigh_splits(counts: Floats, feature: int, ordered: bool, criterion: int, wo
 
 
 @routine
-def best_split(counts: Floats, numeric: int, features: int, criterion: int, work: Floats) -> Split:
-    best = Split(0, 0, 0.0, 0.0)
+def best_split(
+    counts: Floats, numeric: int, features: int, criterion: int, work: Floats
+) -> BinSplit:
+    best = BinSplit(0, 0, 0.0, 0.0)
     for feature in range(features):
-        weigh_splits(counts, feature, feature < numeric, criterion, work)
+        score_splits(counts, feature, feature < numeric, criterion, work)
         chosen, merit = 0, 0.0
-        for place in range(MARKS):
+        for place in range(EDGES):
             if work[-1, place] > merit:
                 chosen, merit = place, work[-1, place]
         if merit > best.merit:
-            best = Split(feature, chosen, merit, best.merit)
+            best = BinSplit(feature, chosen, merit, best.merit)
         elif merit > best.runner_up:
-            best = Split(best.feature, best.bin, best.merit, merit)
+            best = BinSplit(best.feature, best.bin, best.merit, merit)
     return best
 
 
 @inline
-def heavier_branch(counts: Floats, split: Split, ordered: bool) -> int:
+def heavier_branch(counts: Floats, split: BinSplit, ordered: bool) -> int:
     lead = 0.0
     for label in range(len(counts)):
         for place in range(ABSENT):

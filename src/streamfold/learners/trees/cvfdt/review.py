@@ -1,20 +1,20 @@
-"""The periodic review: alternates are judged on their test, and every split is checked again."""
+"""CVFDT's periodic review: compare alternates with their originals, and recheck every split."""
 
 from typing import NamedTuple
 
 from streamfold.compiled import kernel, routine, signed
 from streamfold.learners.common.vectors import add_scaled
-from streamfold.learners.trees.cvfdt.bins import MARKS, marked_bin, number_bin
-from streamfold.learners.trees.cvfdt.node_counts import best_split, weigh_splits
+from streamfold.learners.trees.cvfdt.bins import EDGES, category_bin, number_bin
+from streamfold.learners.trees.cvfdt.node_counts import best_split, score_splits
 from streamfold.learners.trees.cvfdt.tree import (
     ROOT,
-    Rules,
-    Tree,
+    Params,
+    WindowTree,
     bound_for,
     can_afford,
     clear,
-    divide,
     new_leaves,
+    split_leaf,
     total_weight,
 )
 from streamfold.learners.trees.nodes import LEAF, THRESHOLD
@@ -23,19 +23,19 @@ from streamfold.schemas.arrays import Floats, Longs
 
 # An alternate is judged once it has been tested on this much weight.
 _LEAST_TESTED = 50.0
-# It is pruned when it falls this far behind its own best showing, as a share of the samples.
+# It is pruned when it falls this far behind its own best result, as a share of the samples.
 _RELAPSE = 0.01
 
 
-class Desk(NamedTuple):
-    agenda: Longs  # [capacity, 2]: a node to review, and its parent
+class ReviewScratch(NamedTuple):
+    pending: Longs  # [capacity, 2]: a node to review, and its parent
     stack: Longs  # [capacity]
     sums: Floats  # [classes, width]
     work: Floats  # [classes + 1, BINS]
 
 
 @routine
-def _pour(tree: Tree, index: int, sign: float, into: Floats, stack: Longs) -> None:
+def _add_subtree(tree: WindowTree, index: int, sign: float, into: Floats, stack: Longs) -> None:
     """Add a node's whole counts, its own and its descendants', to others."""
     stack[0], height = index, 1
     while height:
@@ -49,7 +49,7 @@ def _pour(tree: Tree, index: int, sign: float, into: Floats, stack: Longs) -> No
 
 
 @routine
-def _cut_back(tree: Tree, index: int, stack: Longs) -> None:
+def _prune(tree: WindowTree, index: int, stack: Longs) -> None:
     """Free a node's descendants and all their alternates, and its own, leaving a leaf."""
     stack[0], height = index, 1
     while height:
@@ -66,7 +66,7 @@ def _cut_back(tree: Tree, index: int, stack: Longs) -> None:
 
 
 @routine
-def _release_alternate(tree: Tree, index: int) -> int:
+def _release_alternate(tree: WindowTree, index: int) -> int:
     """Free the root of a node's alternate. It can still be read, until a node is next made."""
     alternate: int = tree.history[index].alternate
     tree.history[index].alternate = 0
@@ -76,7 +76,7 @@ def _release_alternate(tree: Tree, index: int) -> int:
 
 
 @routine
-def _set_counts(tree: Tree, index: int, counts: Floats) -> None:
+def _set_counts(tree: WindowTree, index: int, counts: Floats) -> None:
     own = tree.counts[index]
     clear(own)
     for label in range(len(own)):
@@ -85,22 +85,22 @@ def _set_counts(tree: Tree, index: int, counts: Floats) -> None:
 
 
 @routine
-def _replace(tree: Tree, index: int, parent: int, stack: Longs) -> None:
+def _replace(tree: WindowTree, index: int, parent: int, stack: Longs) -> None:
     alternate = _release_alternate(tree, index)
     if parent:
         # The samples that are older than the alternate now stop at the parent.
         inherited = tree.counts[parent]
-        _pour(tree, index, 1.0, inherited, stack)
-        _pour(tree, alternate, -1.0, inherited, stack)
+        _add_subtree(tree, index, 1.0, inherited, stack)
+        _add_subtree(tree, alternate, -1.0, inherited, stack)
         tree.history[parent].weight = total_weight(inherited)
-    _cut_back(tree, index, stack)
+    _prune(tree, index, stack)
     tree.nodes[index] = tree.nodes[alternate]
     tree.history[index] = tree.history[alternate]
     _set_counts(tree, index, tree.counts[alternate])
 
 
 @routine
-def _judge(tree: Tree, rules: Rules, index: int, parent: int, stack: Longs) -> bool:
+def _try_alternate(tree: WindowTree, params: Params, index: int, parent: int, stack: Longs) -> bool:
     """Replace a node by its alternate, prune the alternate, or wait. True if it was replaced."""
     record = tree.history[tree.history[index].alternate]
     has_relapsed = False
@@ -113,65 +113,64 @@ def _judge(tree: Tree, rules: Rules, index: int, parent: int, stack: Longs) -> b
         has_relapsed = lead < record.best_lead - _RELAPSE
         record.best_lead = max(record.best_lead, lead)
         record.tested = record.lead = 0.0
-    if has_relapsed or tree.progress[0].trained - record.born > rules.window:
-        _cut_back(tree, _release_alternate(tree, index), stack)
+    if has_relapsed or tree.progress[0].trained - record.born > params.window:
+        _prune(tree, _release_alternate(tree, index), stack)
     return False
 
 
 @routine
-def _present_merit(tree: Tree, rules: Rules, index: int, desk: Desk) -> float:
-    """The merit of a node's split. A threshold may lie between two marks: it gets the better."""
-    node, merits = tree.nodes[index], desk.work[-1]
+def _present_merit(tree: WindowTree, params: Params, index: int, scratch: ReviewScratch) -> float:
+    """The merit of a node's split. A threshold may lie between two edges: it gets the better."""
+    node, merits = tree.nodes[index], scratch.work[-1]
     ordered = node.kind == THRESHOLD
-    feature = node.feature + (0 if ordered else rules.numeric)
-    weigh_splits(desk.sums, feature, ordered, rules.criterion, desk.work)
+    feature = node.feature + (0 if ordered else params.numeric)
+    score_splits(scratch.sums, feature, ordered, params.criterion, scratch.work)
     if ordered:
-        place = min(number_bin(tree.marks[feature], node.value), MARKS - 1)
+        place = min(number_bin(tree.edges[feature], node.value), EDGES - 1)
         return float(max(merits[place], merits[max(place - 1, 0)]))
-    place = marked_bin(tree.marks[feature], node.value)
+    place = category_bin(tree.edges[feature], node.value)
     return float(merits[place]) if place >= 0 else 0.0
 
 
 @routine
-def _check_split(tree: Tree, rules: Rules, index: int, desk: Desk) -> None:
+def _check_split(tree: WindowTree, params: Params, index: int, scratch: ReviewScratch) -> None:
     """Start an alternate if another split is now better: surely, or by half the tie threshold."""
-    split = best_split(desk.sums, rules.numeric, len(tree.marks), rules.criterion, desk.work)
-    lead, bound = (
-        split.merit - _present_merit(tree, rules, index, desk),
-        bound_for(desk.sums, rules),
-    )
-    is_better = lead > bound or (bound < rules.tie and lead >= rules.tie / 2)
-    if is_better and can_afford(tree, rules, 3):
+    sums = scratch.sums
+    split = best_split(sums, params.numeric, len(tree.edges), params.criterion, scratch.work)
+    lead = split.merit - _present_merit(tree, params, index, scratch)
+    bound = bound_for(sums, params)
+    is_better = lead > bound or (bound < params.tie and lead >= params.tie / 2)
+    if is_better and can_afford(tree, params, 3):
         alternate = new_leaves(tree, signed(1))
-        divide(tree, alternate, split, desk.sums, rules.numeric)
+        split_leaf(tree, alternate, split, scratch.sums, params.numeric)
         tree.history[index].alternate = alternate
         tree.progress[0].alternates += 1
 
 
 @kernel
-def review(tree: Tree, rules: Rules, desk: Desk) -> int:
-    """Returns how many subtrees were replaced."""
-    desk.agenda[0, 0], desk.agenda[0, 1] = ROOT, 0
+def review(tree: WindowTree, params: Params, scratch: ReviewScratch) -> int:
+    """Review every inner node, and return how many subtrees were replaced."""
+    scratch.pending[0, 0], scratch.pending[0, 1] = ROOT, 0
     waiting, replaced = 1, 0
     while waiting:
         waiting -= 1
-        index, parent = desk.agenda[waiting, 0], desk.agenda[waiting, 1]
+        index, parent = scratch.pending[waiting, 0], scratch.pending[waiting, 1]
         if tree.nodes[index].kind == LEAF:
             continue
         if tree.history[index].alternate:
-            replaced += _judge(tree, rules, index, parent, desk.stack)
-        clear(desk.sums)
-        _pour(tree, index, 1.0, desk.sums, desk.stack)
-        is_old = tree.progress[0].trained - tree.history[index].born >= rules.window
-        if is_old and total_weight(desk.sums) < rules.grace:
+            replaced += _try_alternate(tree, params, index, parent, scratch.stack)
+        clear(scratch.sums)
+        _add_subtree(tree, index, 1.0, scratch.sums, scratch.stack)
+        is_old = tree.progress[0].trained - tree.history[index].born >= params.window
+        if is_old and total_weight(scratch.sums) < params.grace:
             # The stream has left this part of the tree, which would otherwise grow for ever.
-            _cut_back(tree, index, desk.stack)
-            _set_counts(tree, index, desk.sums)
+            _prune(tree, index, scratch.stack)
+            _set_counts(tree, index, scratch.sums)
             continue
         if not tree.history[index].alternate:
-            _check_split(tree, rules, index, desk)
+            _check_split(tree, params, index, scratch)
         for branch in range(2):
-            desk.agenda[waiting, 0] = tree.nodes[index].children + branch
-            desk.agenda[waiting, 1] = index
+            scratch.pending[waiting, 0] = tree.nodes[index].children + branch
+            scratch.pending[waiting, 1] = index
             waiting += 1
     return replaced

@@ -6,7 +6,7 @@ import numpy as np
 
 from streamfold.compiled import inline, routine
 from streamfold.learners.trees.criteria import hoeffding_bound, merit_range
-from streamfold.learners.trees.cvfdt.node_counts import WEIGHT, Split, heavier_branch
+from streamfold.learners.trees.cvfdt.node_counts import WEIGHT, BinSplit, heavier_branch
 from streamfold.learners.trees.nodes import EQUALS, LEAF, THRESHOLD
 from streamfold.learners.trees.pool import Record, Records, take
 from streamfold.schemas.arrays import Floats, Ints
@@ -30,17 +30,17 @@ HISTORY = np.dtype(
 PROGRESS = np.dtype([("trained", "i8"), ("classes", "i8"), ("alternates", "i8")])
 
 
-class Tree(NamedTuple):
+class WindowTree(NamedTuple):
     nodes: Records  # [capacity] of NODE
     history: Records  # [capacity] of HISTORY
     counts: Floats  # [capacity, classes, width]: each node's own, without its descendants'
     links: Ints  # [capacity], for the pool
     pool: Records  # [1] of POOL
     progress: Records  # [1] of PROGRESS
-    marks: Floats  # [features, BINS]
+    edges: Floats  # [features, BINS]
 
 
-class Rules(NamedTuple):
+class Params(NamedTuple):
     """The options, as kernels take them."""
 
     numeric: int
@@ -64,16 +64,17 @@ def total_weight(counts: Floats) -> float:
 
 
 @inline
-def bound_for(counts: Floats, rules: Rules) -> float:
+def bound_for(counts: Floats, params: Params) -> float:
     classes = 0
     for label in range(len(counts)):
         classes += counts[label, WEIGHT] > 0
-    return hoeffding_bound(merit_range(rules.criterion, classes), rules.delta, total_weight(counts))
+    spread = merit_range(params.criterion, classes)
+    return hoeffding_bound(spread, params.delta, total_weight(counts))
 
 
 @inline
-def can_afford(tree: Tree, rules: Rules, nodes: int) -> bool:
-    return bool((tree.pool[0].live + nodes) * tree.progress[0].classes <= rules.most_rows)
+def can_afford(tree: WindowTree, params: Params, nodes: int) -> bool:
+    return bool((tree.pool[0].live + nodes) * tree.progress[0].classes <= params.most_rows)
 
 
 @inline
@@ -84,7 +85,7 @@ def clear(counts: Floats) -> None:
 
 
 @routine
-def new_leaves(tree: Tree, count: int) -> int:
+def new_leaves(tree: WindowTree, count: int) -> int:
     first = take(tree.pool[0], tree.links, count)
     for index in range(first, first + count):
         tree.nodes[index].kind = LEAF
@@ -99,12 +100,12 @@ def new_leaves(tree: Tree, count: int) -> int:
 
 
 @routine
-def divide(tree: Tree, index: int, split: Split, counts: Floats, numeric: int) -> None:
+def split_leaf(tree: WindowTree, index: int, split: BinSplit, counts: Floats, numeric: int) -> None:
     """Turn a leaf into an inner node. `counts` are those from which the split was chosen."""
     node, ordered = tree.nodes[index], split.feature < numeric
     node.kind = THRESHOLD if ordered else EQUALS
     node.feature = split.feature if ordered else split.feature - numeric
-    node.value = tree.marks[split.feature, split.bin]
+    node.value = tree.edges[split.feature, split.bin]
     node.fallback = heavier_branch(counts, split, ordered)
     node.branches = 2
     node.children = new_leaves(tree, 2)
