@@ -1,15 +1,15 @@
 """Lanes, the functions built on them, and the kernel cache."""
 
 import os
-import shutil
 import subprocess
 import sys
 from pathlib import Path
+from pkgutil import resolve_name
 
 import numpy as np
+import pytest
 from scipy import stats
 
-import streamfold
 from streamfold.compiled import kernel
 from streamfold.compiled.math import exp, log, normal_cdf
 from streamfold.compiled.random import poisson
@@ -68,20 +68,55 @@ np.save({str(tmp_path / "votes.npy")!r}, votes)
     np.testing.assert_array_equal(np.load(tmp_path / "votes.npy"), expected)
 
 
-def test_the_cache_follows_the_sources_and_not_their_place(tmp_path):
-    code = """
-import numpy as np
-from streamfold.learners.ensembles.weights import _resample
-_resample(1.0, 1, np.arange(3), np.ones(3), np.ones(3))
-print("loaded" if _resample.stats.cache_hits else "compiled")
+KERNEL = """
+from streamfold.compiled import kernel
+from callee import Pair, scaled
+
+@kernel
+def run(pair):
+    return scaled(pair.first)
+
+print(run(Pair(1.0, 10.0)), "loaded" if run.stats.cache_hits else "compiled")
+"""
+CALLEE = """
+from collections import namedtuple
+from streamfold.compiled import inline
+
+Pair = namedtuple("Pair", "first second")
+FACTOR = 2.0
+
+@inline
+def scaled(value):
+    return value * FACTOR
 """
 
-    def outcome(place, edit=""):
-        copy = shutil.copytree(Path(streamfold.__file__).parent, tmp_path / place / "streamfold")
-        with (copy / "compiled" / "random.py").open("a") as callee:
-            callee.write(edit)
-        return python(code, copy.parent, STREAMFOLD_CACHE=str(tmp_path / "cache")).strip()
 
-    assert outcome("first") == "compiled"
-    assert outcome("second") == "loaded"
-    assert outcome("third", edit="# changed\n") == "compiled"
+def test_the_cache_follows_what_a_kernel_reaches_and_not_its_place(tmp_path):
+    def outcome(place, old="", new=""):
+        (folder := tmp_path / place).mkdir()
+        (folder / "caller.py").write_text(KERNEL)
+        (folder / "callee.py").write_text(CALLEE.replace(old, new))
+        return python("import caller", folder, STREAMFOLD_CACHE=str(tmp_path / "cache")).strip()
+
+    assert outcome("first") == "2.0 compiled"
+    assert outcome("comment", "@inline", "# A comment.\n@inline") == "2.0 loaded"
+    assert outcome("constant", "2.0", "3.0") == "3.0 compiled"
+    assert outcome("callee", "*", "-") == "-1.0 compiled"
+    assert outcome("fields", "first second", "second first") == "20.0 compiled"
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "numba.core.caching.FunctionCache._index_key",
+        "numba.core.caching.FunctionCache._impl_class",
+        "numba.core.caching.CompileResultCacheImpl._locator_classes",
+        "numba.core.codegen.JITCodeLibrary._optimize_functions",
+        "numba.core.codegen.JITCodeLibrary._optimize_final_module",
+        "numba.core.codegen.JITCodeLibrary._finalize_final_module",
+        "numba.core.compiler.Compiler.compile_extra",
+    ],
+)
+def test_numba_still_has_the_private_names_that_we_override(name):
+    owner, _, attribute = name.rpartition(".")
+    assert hasattr(resolve_name(owner), attribute), "update compiled/numba_internals.py"

@@ -1,4 +1,8 @@
-"""What every model in the catalog must do. A new model is tested here by being named there."""
+"""What every model must do.
+
+A model is tested here once it is in the catalog or has an entry point. To test others, list their
+import paths in STREAMFOLD_LEARNERS, with commas between them.
+"""
 
 import os
 import subprocess
@@ -10,7 +14,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from streamfold.learners.catalog import LEARNERS, learner_type, resolve_model
+from streamfold.learners.catalog import installed_learners, learner_type, resolve_model
 from streamfold.schemas import limits
 from streamfold.schemas.spec import describe_options
 from tests.learners.harness import Driver, accuracy, run, stream
@@ -21,7 +25,8 @@ OPTIONS = {
     "knn": "window=300",
     "river": "class=river.tree.HoeffdingTreeClassifier,leaf_prediction=mc",
 }
-NAMES = [name for name in LEARNERS if not learner_type(name).batch]
+IMPORTED = os.environ.get("STREAMFOLD_LEARNERS", "").replace(",", " ").split()
+NAMES = [name for name in (*installed_learners(), *IMPORTED) if not learner_type(name).batch]
 BASELINES = {"random", "majority", "no-change"}
 # It reads numbers as counts, so it sees their proportions and not their size.
 COUNTERS = {"multinomial-nb"}

@@ -1,6 +1,7 @@
 """The entry point. Commands import what they need when they run, so that help is quick."""
 
 import sys
+from typing import Annotated
 
 import typer
 
@@ -39,6 +40,23 @@ app.command()(submit)
 app.command()(stop)
 app.command()(save)
 app.add_typer(stack, name="stack")
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"streamfold {version('streamfold')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

@@ -38,7 +38,7 @@ def with_job_options(command: Command) -> Command:
 
 
 def with_job_keys(*keys: str) -> Callable[[Command], Command]:
-    """The same, for just these keys."""
+    """Give a command one option for each of these keys."""
     return lambda command: _with_keys(command, keys)
 
 
@@ -52,7 +52,7 @@ def _with_keys(command: Command, keys: Sequence[str]) -> Command:
 
 
 def job_from(source: str, options: dict[str, Any]) -> Job:
-    """Options that were given override the job file, if the source is one."""
+    """Build the job. Options override the job file, if the source is one."""
     given = {key: value for key, value in options.items() if value not in (None, False, [])}
     if "class_weight" in given:
         given["class_weight"] = dict(map(_class_and_factor, given["class_weight"]))
@@ -60,7 +60,7 @@ def job_from(source: str, options: dict[str, Any]) -> Job:
 
 
 def _option(key: str, hint: Any) -> inspect.Parameter:
-    """Values stay text here: the job checks them, as it does those of a file."""
+    """Make a key's option. Its value stays text, which the job checks as it does a file's."""
     kind, text = hint.__origin__, hint.__metadata__[-1].description
     default = getattr(_DEFAULTS, key)
     repeats = get_origin(kind) in (tuple, dict)

@@ -31,7 +31,7 @@ def predict(
     """Classify a file's rows with a saved model, as CSV on standard output."""
     from streamfold.pipeline.predictor import Predictor
     from streamfold.report.live import LiveView
-    from streamfold.report.predictions import write_answers
+    from streamfold.report.predictions import write_predictions
     from streamfold.schemas.job_file import make_job
     from streamfold.streams.sources import open_file
 
@@ -41,7 +41,7 @@ def predict(
     for block in open_file(make_job({"source": file, "decimal": decimal}), loaded.schema).blocks():
         for rejection in block.rejections:
             view.reject(rejection)
-        write_answers(sys.stdout.buffer, block, loaded.predict(block), header=first)
+        write_predictions(sys.stdout.buffer, block, loaded.predict(block), header=first)
         first = False
 
 

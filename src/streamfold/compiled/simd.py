@@ -1,4 +1,4 @@
-"""Short vectors for kernels: a few numbers that are added, multiplied or compared at once.
+"""SIMD vectors for kernels. A lane is one element of such a vector.
 
 The number of lanes and the order of every sum are fixed here, not by the compiler, so a result is
 the same on every processor. Arithmetic and comparison operators work on lanes, and between lanes
@@ -11,9 +11,10 @@ from typing import Any, TypeAlias
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic as numba_intrinsic
 from numba.extending import lower_builtin, models, register_model, type_callable
+
+from streamfold.compiled.numba_internals import cgutils
 
 # Four float64 or sixteen float32. They exist only in compiled code.
 Lanes: TypeAlias = Any

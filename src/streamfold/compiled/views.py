@@ -3,9 +3,8 @@
 from typing import Any
 
 from numba import types
-from numba.core import cgutils
-from numba.np.arrayobj import populate_array
 
+from streamfold.compiled.numba_internals import cgutils, populate_array
 from streamfold.compiled.simd import intrinsic
 
 

@@ -1,4 +1,4 @@
-"""What every learner is."""
+"""The interface of a learner."""
 
 from abc import ABC, abstractmethod
 from typing import ClassVar, Generic, NamedTuple, TypeVar
@@ -17,7 +17,7 @@ NO_DRIFTS: Longs = np.zeros((0, 2), np.int64)
 
 
 class LearnerContext(NamedTuple):
-    """Where a learner sits in a job."""
+    """A learner's features, its random key and its place in an ensemble."""
 
     shape: Shape
     key: int  # for random draws: the job's seed, the model's seed, the fold and the member, mixed
@@ -53,7 +53,7 @@ class Learner(ABC, Generic[Settings]):
 
     @classmethod
     def units(cls, options: Settings) -> int:
-        """How many independent members the model has. Each is one instance of this class."""
+        """Count the independent members of the model. Each is one instance of this class."""
         return 1
 
     @classmethod
@@ -65,13 +65,13 @@ class Learner(ABC, Generic[Settings]):
         """Run a block's events, and return a (row, member) pair for each drift that was found.
 
         `votes` is zeros of shape [rows to predict, classes coded so far]. Write numbers from 0 to
-        1 into it, in proportion to the probabilities; their sum is this member's say in its
+        1 into it, in proportion to the probabilities; their sum is this member's weight in its
         ensemble. A row left at zero is a null prediction.
         """
 
     @abstractmethod
     def state(self) -> State:
-        """All that has been learnt. It may share memory with the learner."""
+        """Return all that has been learnt. It may share memory with the learner."""
 
     @abstractmethod
     def restore(self, state: State) -> None:
@@ -81,12 +81,12 @@ class Learner(ABC, Generic[Settings]):
     def size(self) -> ModelSize: ...
 
     def rules(self, names: "Names") -> list[str]:
-        """The model as IF-THEN rules, if it is a tree."""
+        """Return the model as IF-THEN rules, if it is a tree."""
         return []
 
 
 class Names(NamedTuple):
-    """The words behind a learner's codes."""
+    """The names behind a learner's codes."""
 
     numeric: tuple[str, ...]
     nominal: tuple[str, ...]

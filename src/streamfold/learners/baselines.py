@@ -13,7 +13,7 @@ from streamfold.schemas.blocks import Events
 from streamfold.schemas.reports import ModelSize
 from streamfold.schemas.spec import Options
 
-_GUESS = 0
+_DRAW = 0
 
 
 class RandomOptions(Options, frozen=True):
@@ -81,7 +81,7 @@ def _run_random(seen: Floats, key: int, events: Events, votes: Floats) -> None:
     answered = 0
     for row in range(len(events.sample)):
         if events.predict[row]:
-            skip = below(known, key, events.sample[row], _GUESS)
+            skip = below(known, key, events.sample[row], _DRAW)
             for label in range(len(seen)):
                 if seen[label]:
                     if skip == 0:

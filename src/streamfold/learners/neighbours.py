@@ -14,12 +14,12 @@ from streamfold.schemas.blocks import MISSING, Events, Rows
 from streamfold.schemas.reports import ModelSize
 from streamfold.schemas.spec import Options
 
-# The mean squared difference between two standardised values. It stands for the unknown one to a
-# missing value, and for that between unequal categories.
-_UNLIKE = 2.0
-# Keeps the say of an exact match finite.
-_NEAREST = 1e-9
-_FARTHEST = 1e300
+# The mean squared difference between two standardised values. It is also the distance to a
+# missing value, and between unequal categories.
+_MISMATCH = 2.0
+# Keeps the weight of an exact match finite.
+_LEAST_DISTANCE = 1e-9
+_MOST_DISTANCE = 1e300
 
 
 class NeighbourOptions(Options, frozen=True):
@@ -85,7 +85,7 @@ class Neighbours(Learner[NeighbourOptions]):
 
 @inline
 def _measure(window: _Window, scaler: Scaler, rows: Rows, row: int, distances: Floats) -> None:
-    """A feature that this row lacks is left out."""
+    """Compute squared distances, over the features that this row has."""
     for place in range(len(distances)):
         distances[place] = 0.0
     for feature in range(len(window.numbers)):
@@ -94,13 +94,13 @@ def _measure(window: _Window, scaler: Scaler, rows: Rows, row: int, distances: F
             stored = window.numbers[feature]
             for place in range(len(distances)):
                 gap = (stored[place] - value) * scale
-                distances[place] += _UNLIKE if math.isnan(gap) else gap * gap
+                distances[place] += _MISMATCH if math.isnan(gap) else gap * gap
     for feature in range(len(window.categories)):
         category = rows.categories[row, feature]
         if category != MISSING:
             codes = window.categories[feature]
             for place in range(len(distances)):
-                distances[place] += 0.0 if codes[place] == category else _UNLIKE
+                distances[place] += 0.0 if codes[place] == category else _MISMATCH
 
 
 @inline
@@ -124,9 +124,11 @@ def _select(distances: Floats, newest: int, nearest: Longs) -> None:
 def _vote(window: _Window, distances: Floats, nearest: Longs, vote: Floats) -> None:
     total = 0.0
     for place in nearest:
-        say = window.weights[place] / (math.sqrt(min(distances[place], _FARTHEST)) + _NEAREST)
-        vote[window.labels[place]] += say
-        total += say
+        weight = window.weights[place] / (
+            math.sqrt(min(distances[place], _MOST_DISTANCE)) + _LEAST_DISTANCE
+        )
+        vote[window.labels[place]] += weight
+        total += weight
     if total > 0:
         for label in range(len(vote)):
             vote[label] /= total

@@ -8,7 +8,7 @@ from streamfold.schemas.job_file import make_job, read_job_file
 
 
 def job_for(source: str, given: dict[str, Any]) -> Job:
-    """Given keys override a job file's, which override those of any saved models it loads."""
+    """Build a job. Given keys override a job file's, which override those of loaded models."""
     keys, where = {"source": source}, ""
     if Path(source).suffix.lower() == ".toml" and "://" not in source:
         keys, where = read_job_file(Path(source)), f"In {source}: "

@@ -23,7 +23,7 @@ _ARRAY = 1
 
 
 class RouteMemory(msgspec.Struct, kw_only=True):
-    """What route knew: enough to prepare new rows as the model's own were, and to go on."""
+    """The route step's state, which prepares new rows as those of training were."""
 
     run: str
     samples: int
@@ -74,7 +74,7 @@ class SavedModel:
 
 
 def write_model(folder: Path, header: Header, members: Iterable[State]) -> Path:
-    """The file appears whole or not at all."""
+    """Write one model, whole or not at all."""
     folder.mkdir(parents=True, exist_ok=True)
     path = folder / _file_name(header.spec)
     partial = folder / f".{uuid.uuid4().hex}.partial"
@@ -94,7 +94,7 @@ def write_model(folder: Path, header: Header, members: Iterable[State]) -> Path:
 
 
 def model_file(place: Path, spec: str) -> Path:
-    """Where a model is, given a folder of saved models or the file itself."""
+    """Find a model, given a folder of saved models or the file itself."""
     return place / _file_name(spec) if place.is_dir() else place
 
 
@@ -106,7 +106,7 @@ def saved_models(place: Path) -> list[SavedModel]:
 
 
 def _file_name(spec: str) -> str:
-    """A plain name is kept as it is; a hash tells apart SPECs that had to be simplified."""
+    """Name a model's file. A hash tells apart SPECs that had to be simplified."""
     plain = re.sub(r"[^a-z0-9-]+", "_", spec.lower())[:80]
     tag = "" if plain == spec else "-" + hashlib.sha256(spec.encode()).hexdigest()[:8]
     return plain + tag + SUFFIX

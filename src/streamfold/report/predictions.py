@@ -65,7 +65,9 @@ class PredictionsFile:
         )
 
 
-def write_answers(file: BinaryIO, block: PackedBlock, predicted: Predictions, header: bool) -> None:
+def write_predictions(
+    file: BinaryIO, block: PackedBlock, predicted: Predictions, header: bool
+) -> None:
     """Write a saved model's predictions, each with the `line` of its row in the input."""
     columns = [pl.Series("sample", predicted.sample)]
     if block.lines is not None:

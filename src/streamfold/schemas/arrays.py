@@ -18,7 +18,7 @@ Element = TypeVar("Element", bound=np.generic)
 
 
 def grown(array: NDArray[Element], shape: tuple[int, ...], fill: float = 0) -> NDArray[Element]:
-    """The array itself if it is at least this large on every axis, or else a padded copy."""
+    """Pad a copy of the array to this shape, or return the array if it is large enough."""
     larger = tuple(map(max, array.shape, shape))
     if larger == array.shape:
         return array

@@ -67,7 +67,7 @@ class PackedBlock(msgspec.Struct, kw_only=True):
     rejections: list[Rejection] = []
     unknown_keys: dict[str, int] = {}
     tombstones: int = 0
-    # Rows that arrived after a later record had been used.
+    # Rows that came out of order: after a newer record had been used.
     late: int = 0
 
     def __len__(self) -> int:

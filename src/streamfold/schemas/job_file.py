@@ -20,7 +20,7 @@ def load_job(path: str | Path, **overrides: Any) -> Job:
 
 
 def read_job_file(path: Path) -> dict[str, Any]:
-    """The keys as written, except that relative paths start from the job file's folder."""
+    """Read a job file's keys. Relative paths start from its folder."""
     try:
         keys = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except OSError as error:

@@ -27,7 +27,7 @@ def concat_ragged(columns: Sequence[Ragged]) -> Ragged:
 
 
 def gather_runs(items: NDArray[Any], first: Longs, lengths: Longs) -> tuple[Longs, NDArray[Any]]:
-    """The runs items[first[i]:first[i] + lengths[i]] end to end, and where each starts."""
+    """Join the runs items[first[i]:first[i] + lengths[i]], and say where each starts."""
     starts = starts_of(lengths)
     return starts, items[np.repeat(first - starts[:-1], lengths) + np.arange(starts[-1])]
 

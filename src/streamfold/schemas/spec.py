@@ -29,7 +29,7 @@ _SETTING = re.compile(r"\s*([\w-]+)\s*=\s*(?:\((.*?)\)|([^,()]*?))\s*(?:,|$)")
 
 
 def spec_name(spec: str, known: Collection[str], kind: str) -> str:
-    """The name in a SPEC, checked against the known ones."""
+    """Return the name in a SPEC, checked against the known ones."""
     name = spec.partition(":")[0].strip()
     if name not in known:
         raise StreamfoldError(
@@ -40,7 +40,7 @@ def spec_name(spec: str, known: Collection[str], kind: str) -> str:
 
 
 def spec_settings(spec: str) -> dict[str, str]:
-    """The keys and values in a SPEC, still as text."""
+    """Return the keys and values in a SPEC, still as text."""
     rest = spec.partition(":")[2].strip()
     settings: dict[str, str] = {}
     while rest:
@@ -56,7 +56,7 @@ def spec_settings(spec: str) -> dict[str, str]:
 
 
 def spec_options(spec: str, kind: type[Chosen]) -> Chosen:
-    """The options in a SPEC, typed and checked."""
+    """Return the options in a SPEC, typed and checked."""
     settings = spec_settings(spec)
     known = {option.name: option for option in describe_options(kind)}
     for key in settings:
@@ -88,7 +88,7 @@ def describe_options(kind: type[Options]) -> Iterator[OptionHelp]:
 
 
 def suggestion(word: str, known: Collection[str]) -> str:
-    """A sentence that offers the nearest known word, if one is near."""
+    """Return a sentence that offers the nearest known word, if one is near."""
     return "".join(f" Did you mean {near!r}?" for near in get_close_matches(word, known, n=1))
 
 

@@ -34,7 +34,7 @@ class _Counts(NamedTuple):
 
 
 class _Bag(NamedTuple):
-    """The terms of the sample in hand, and how often each occurs."""
+    """The terms of the current sample, and how often each occurs."""
 
     terms: NDArray[np.uint32]
     times: Floats
@@ -99,7 +99,7 @@ def _fill_lifts(terms: Floats, smoothing: float, lifts: Floats) -> None:
 
 @inline
 def _fill_bag(numbers: Floats, tokens: Tokens, row: int, bag: _Bag) -> int:
-    """Returns its size. Zeros are passed over without a branch, which would be hard to predict."""
+    """List the row's terms and count them. Zeros are skipped without a branch, for speed."""
     size, numeric = unsigned(0), len(numbers)
     for feature in range(numeric):
         bag.terms[size] = feature
@@ -115,10 +115,10 @@ def _fill_bag(numbers: Floats, tokens: Tokens, row: int, bag: _Bag) -> int:
 
 
 @inline
-def _weigh(
+def _posterior(
     counts: _Counts, smoothing: float, bag: _Bag, size: int, numeric: int, known: int, vote: Floats
 ) -> None:
-    """Bayes' rule, a few classes at a time. `known` tokens have been trained on."""
+    """Apply Bayes' rule to a few classes at a time. `known` tokens have been trained on."""
     for start in range(0, len(vote), LANES):
         rest = len(vote) - start
         totals = load_first(counts.totals, start, rest)
@@ -143,14 +143,14 @@ def _run(
             continue
         size = _fill_bag(events.rows.numbers[row], tokens, row, bag)
         if events.predict[row]:
-            _weigh(counts, smoothing, bag, size, numeric, tokens.known[row], votes[answered])
+            _posterior(counts, smoothing, bag, size, numeric, tokens.known[row], votes[answered])
             answered += 1
         if weight > 0:
-            truth, total = unsigned(events.label[row]), 0.0
+            label, total = unsigned(events.label[row]), 0.0
             for item in range(size):
                 term, amount = bag.terms[item], weight * bag.times[item]
-                counts.terms[term, truth] += amount
-                counts.lifts[term, truth] = _lift(counts.terms[term, truth], smoothing)
+                counts.terms[term, label] += amount
+                counts.lifts[term, label] = _lift(counts.terms[term, label], smoothing)
                 total += amount
-            counts.samples[truth] += weight
-            counts.totals[truth] += total
+            counts.samples[label] += weight
+            counts.totals[label] += total

@@ -19,7 +19,7 @@ from streamfold.schemas.arrays import Floats
 
 @inline
 def softmax(scores: Floats, trained: Floats, probabilities: Floats) -> None:
-    """A class whose entry in `trained` is 0 gets nothing. The result may overwrite the scores."""
+    """Compute the softmax over the classes with `trained` above 0, in place if need be."""
     classes = len(probabilities)
     if classes == 2 and trained[0] > 0 and trained[1] > 0:
         # The same numbers as below, in half the time.

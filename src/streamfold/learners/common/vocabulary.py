@@ -88,7 +88,7 @@ class Vocabulary:
 
 @inline
 def _place(index: _Index, token: int) -> int:
-    """Where a token is in the table, or where it would go."""
+    """Find where a token is in the table, or where it would go."""
     mask = unsigned(len(index.slot_at) - 1)
     place = unsigned(token) * unsigned(0x9E3779B97F4A7C15) >> unsigned(36) & mask
     while (
@@ -106,7 +106,7 @@ def _index_all(index: _Index, count: int) -> None:
 
 @kernel
 def _encode(index: _Index, events: Events, found: Tokens, first: int) -> int:
-    """Stops at the first row whose tokens might not fit, and returns its number."""
+    """Encode rows until one might not fit, and return its number."""
     categories, words = events.rows.categories, events.rows.words
     nominal = categories.shape[1]
     count, end = found.known[first], found.starts[first]

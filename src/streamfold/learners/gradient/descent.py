@@ -20,8 +20,8 @@ Rate = Annotated[float, Meta(gt=0, le=10, description="The learning rate.")]
 BoundKernel: TypeAlias = Callable[[Events, Tokens, Floats], None]
 
 
-class Intake(NamedTuple):
-    """What a learner has taken in so far, and the sample in hand."""
+class Inputs(NamedTuple):
+    """Statistics of the training samples, and a buffer for the current one."""
 
     scaler: Scaler
     class_weights: Floats  # [classes], trained so far
@@ -35,7 +35,7 @@ class GradientLearner(Learner[Settings]):
         super().__init__(options, context)
         self.vocabulary = Vocabulary()
         scaled = np.zeros(padded(context.shape.numeric))
-        self.intake = Intake(new_scaler(context.shape.numeric), np.zeros(0), scaled)
+        self.inputs = Inputs(new_scaler(context.shape.numeric), np.zeros(0), scaled)
         # By name. Those under "tokens" have a row per slot of the vocabulary.
         self.weights: dict[str, Floats] = {}
         self._fitted_to: tuple[int, int] | None = None
@@ -48,52 +48,52 @@ class GradientLearner(Learner[Settings]):
         tokens = self.vocabulary.encode(events)
         size = (votes.shape[1], self.vocabulary.capacity)
         if size != self._fitted_to:
-            class_weights = grown(self.intake.class_weights, size[:1])
-            self.intake = self.intake._replace(class_weights=class_weights)
+            class_weights = grown(self.inputs.class_weights, size[:1])
+            self.inputs = self.inputs._replace(class_weights=class_weights)
             self._run, self._fitted_to = self.bind(*size), size
         self._run(events, tokens, votes)
         return NO_DRIFTS
 
     def state(self) -> State:
         return {
-            "scaler": self.intake.scaler._asdict(),
-            "class_weights": self.intake.class_weights,
+            "scaler": self.inputs.scaler._asdict(),
+            "class_weights": self.inputs.class_weights,
             "tokens": self.vocabulary.tokens,
             "weights": self.weights | {"tokens": self.weights["tokens"][: self.vocabulary.count]},
         }
 
     def restore(self, state: State) -> None:
-        self.intake = Intake(Scaler(**state["scaler"]), state["class_weights"], self.intake.scaled)
+        self.inputs = Inputs(Scaler(**state["scaler"]), state["class_weights"], self.inputs.scaled)
         self.vocabulary = Vocabulary(state["tokens"])
         self.weights, self._fitted_to = state["weights"], None
 
     def size(self) -> ModelSize:
-        arrays = (*self.intake.scaler, *self.weights.values())
+        arrays = (*self.inputs.scaler, *self.weights.values())
         return ModelSize(bytes=self.vocabulary.nbytes + sum(array.nbytes for array in arrays))
 
 
 @inline
-def take_in(intake: Intake, events: Events, row: int) -> bool:
+def count_sample(inputs: Inputs, events: Events, row: int) -> bool:
     """Count a training sample, and say whether a forward pass made before this is now stale."""
     label = unsigned(events.label[row])
-    new_class = bool(intake.class_weights[label] == 0)
-    intake.class_weights[label] += events.weight[row]
-    return observe(intake.scaler, events.rows.numbers[row]) or new_class
+    new_class = bool(inputs.class_weights[label] == 0)
+    inputs.class_weights[label] += events.weight[row]
+    return observe(inputs.scaler, events.rows.numbers[row]) or new_class
 
 
 @inline
-def relative_weight(intake: Intake, weight: float) -> float:
-    """A weight over the mean weight so far, so that the unit of the weights does not matter."""
+def relative_weight(inputs: Inputs, weight: float) -> float:
+    """Divide a weight by the mean weight so far, so that its unit does not matter."""
     total = 0.0
-    for class_weight in intake.class_weights:
+    for class_weight in inputs.class_weights:
         total += class_weight
-    return float(weight * intake.scaler.samples[0] / total)
+    return float(weight * inputs.scaler.samples[0] / total)
 
 
 @inline
-def squared_length(intake: Intake, tokens: Tokens, row: int) -> float:
-    """Of the sample's vector, with a 1 for the bias."""
-    total = 1.0 + dot(intake.scaled, intake.scaled)
+def squared_length(inputs: Inputs, tokens: Tokens, row: int) -> float:
+    """Return the squared norm of the sample's vector, with a 1 for the bias."""
+    total = 1.0 + dot(inputs.scaled, inputs.scaled)
     for token in token_range(tokens, row):
         total += tokens.values[token] * tokens.values[token]
     return total
@@ -101,7 +101,7 @@ def squared_length(intake: Intake, tokens: Tokens, row: int) -> float:
 
 @inline
 def damped(step: float, sensitivity: float) -> float:
-    """A step on the log loss that cannot overshoot, however heavy or long the sample is.
+    """Shorten a step on the log loss so that it cannot overshoot.
 
     `sensitivity` is how far a unit step moves a score. This is the implicit update of Kulis and
     Bartlett (2010), with the loss's curvature taken at its bound of a half.

@@ -16,12 +16,12 @@ from streamfold.learners.common.vocabulary import Tokens, token_range
 from streamfold.learners.gradient.descent import (
     BoundKernel,
     GradientLearner,
-    Intake,
+    Inputs,
     Rate,
+    count_sample,
     damped,
     relative_weight,
     squared_length,
-    take_in,
 )
 from streamfold.schemas.arrays import Floats, grown
 from streamfold.schemas.blocks import Events
@@ -51,7 +51,7 @@ class _Training(NamedTuple):
 
 class _Model(NamedTuple):
     weights: _Weights
-    intake: Intake
+    inputs: Inputs
     training: _Training
 
 
@@ -66,7 +66,7 @@ class _Linear(GradientLearner[LinearOptions]):
 
     def __init__(self, options: LinearOptions, context: LearnerContext) -> None:
         super().__init__(options, context)
-        dense = np.zeros((0, len(self.intake.scaled)))
+        dense = np.zeros((0, len(self.inputs.scaled)))
         self.weights = _Weights(dense, np.zeros(0), np.zeros((0, 0)), np.ones(1))._asdict()
 
     @classmethod
@@ -79,7 +79,7 @@ class _Linear(GradientLearner[LinearOptions]):
         self.weights["tokens"] = grown(self.weights["tokens"], (slots, classes))
         training = _Training(self.options.rate, self.options.l2, self.hinge)
         outputs = _Outputs(np.zeros(classes), np.zeros(classes))
-        return partial(_run, _Model(_Weights(**self.weights), self.intake, training), outputs)
+        return partial(_run, _Model(_Weights(**self.weights), self.inputs, training), outputs)
 
 
 class Logistic(_Linear):
@@ -100,35 +100,35 @@ class SupportVectorMachine(_Linear):
 
 @inline
 def _forward(
-    weights: _Weights, intake: Intake, events: Events, tokens: Tokens, row: int, outputs: _Outputs
+    weights: _Weights, inputs: Inputs, events: Events, tokens: Tokens, row: int, outputs: _Outputs
 ) -> None:
-    standardise(intake.scaler, events.rows.numbers[row], intake.scaled)
+    standardise(inputs.scaler, events.rows.numbers[row], inputs.scaled)
     scores = outputs.scores
     for label in range(len(scores)):
-        scores[label] = weights.bias[label] + dot(weights.dense[label], intake.scaled)
+        scores[label] = weights.bias[label] + dot(weights.dense[label], inputs.scaled)
     for token in token_range(tokens, row):
         value, slot = tokens.values[token], tokens.slots[token]
         for label in range(len(scores)):
             scores[label] += value * weights.tokens[slot, label]
     for label in range(len(scores)):
         scores[label] *= weights.factor[0]
-    softmax(scores, intake.class_weights, outputs.probabilities)
+    softmax(scores, inputs.class_weights, outputs.probabilities)
 
 
 @inline
 def _move(
-    weights: _Weights, label: int, intake: Intake, tokens: Tokens, row: int, step: float
+    weights: _Weights, label: int, inputs: Inputs, tokens: Tokens, row: int, step: float
 ) -> None:
     """Add a multiple of the sample to one class's weights."""
-    add_scaled(weights.dense[label], intake.scaled, step)
+    add_scaled(weights.dense[label], inputs.scaled, step)
     weights.bias[label] += step
     for token in token_range(tokens, row):
         weights.tokens[tokens.slots[token], label] += step * tokens.values[token]
 
 
 @inline
-def _strongest_rival(scores: Floats, class_weights: Floats, label: int) -> int:
-    """The best of the other trained classes, or the class itself if there is none."""
+def _best_other_class(scores: Floats, class_weights: Floats, label: int) -> int:
+    """Find the best other trained class, or the class itself if there is none."""
     rival = label
     for other in range(len(scores)):
         is_better = rival == label or scores[other] > scores[rival]
@@ -153,7 +153,7 @@ def _shrink(weights: _Weights, by: float) -> None:
 @kernel
 def _run(model: _Model, outputs: _Outputs, events: Events, tokens: Tokens, votes: Floats) -> None:
     # With two classes and few numbers, counting loops would take longer than the work in them.
-    width = len(model.intake.scaled) if len(outputs.scores) == 2 else 0
+    width = len(model.inputs.scaled) if len(outputs.scores) == 2 else 0
     if width == 4:
         _run_two_classes(model, on_stack(4, np.float64), events, tokens, votes)
     elif width == 8:
@@ -168,43 +168,43 @@ def _run(model: _Model, outputs: _Outputs, events: Events, tokens: Tokens, votes
 def _run_two_classes(
     model: _Model, scaled: Floats, events: Events, tokens: Tokens, votes: Floats
 ) -> None:
-    """The same model, in arrays whose lengths the compiler knows."""
+    """Run the same model on arrays whose lengths the compiler knows."""
     (dense, bias, token_weights, factor), (scaler, class_weights, _), training = model
     weights = _Weights(view(dense, 0, (2, len(scaled)), np.float64), bias, token_weights, factor)
-    intake = Intake(scaler, view(class_weights, 0, (2,), np.float64), scaled)
+    inputs = Inputs(scaler, view(class_weights, 0, (2,), np.float64), scaled)
     outputs = _Outputs(on_stack(2, np.float64), on_stack(2, np.float64))
-    _run_rows(_Model(weights, intake, training), outputs, events, tokens, votes)
+    _run_rows(_Model(weights, inputs, training), outputs, events, tokens, votes)
 
 
 @inline
 def _run_rows(
     model: _Model, outputs: _Outputs, events: Events, tokens: Tokens, votes: Floats
 ) -> None:
-    weights, intake, training = model
+    weights, inputs, training = model
     scores, probabilities = outputs
     answered = 0
     for row in range(len(events.sample)):
         if events.predict[row]:
-            _forward(weights, intake, events, tokens, row, outputs)
+            _forward(weights, inputs, events, tokens, row, outputs)
             for label in range(len(scores)):
                 votes[answered, label] = probabilities[label]
             answered += 1
         if events.weight[row] > 0:
-            if take_in(intake, events, row) or not events.predict[row]:
-                _forward(weights, intake, events, tokens, row, outputs)
-            truth = signed(events.label[row])
-            step = training.rate * relative_weight(intake, events.weight[row])
+            if count_sample(inputs, events, row) or not events.predict[row]:
+                _forward(weights, inputs, events, tokens, row, outputs)
+            target = signed(events.label[row])
+            step = training.rate * relative_weight(inputs, events.weight[row])
             _shrink(weights, training.rate * training.l2)
             if training.hinge:
-                rival = _strongest_rival(scores, intake.class_weights, truth)
-                loss = 1.0 - scores[truth] + scores[rival]
-                if rival != truth and loss > 0:
-                    length = squared_length(intake, tokens, row)
+                rival = _best_other_class(scores, inputs.class_weights, target)
+                loss = 1.0 - scores[target] + scores[rival]
+                if rival != target and loss > 0:
+                    length = squared_length(inputs, tokens, row)
                     step = min(step, loss / (2.0 * length)) / weights.factor[0]
-                    _move(weights, truth, intake, tokens, row, step)
-                    _move(weights, rival, intake, tokens, row, -step)
+                    _move(weights, target, inputs, tokens, row, step)
+                    _move(weights, rival, inputs, tokens, row, -step)
             else:
-                step = damped(step, squared_length(intake, tokens, row)) / weights.factor[0]
+                step = damped(step, squared_length(inputs, tokens, row)) / weights.factor[0]
                 for label in range(len(scores)):
-                    error = (label == truth) - probabilities[label]
-                    _move(weights, label, intake, tokens, row, step * error)
+                    error = (label == target) - probabilities[label]
+                    _move(weights, label, inputs, tokens, row, step * error)

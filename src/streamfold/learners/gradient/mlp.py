@@ -17,12 +17,12 @@ from streamfold.learners.common.vocabulary import Tokens
 from streamfold.learners.gradient.descent import (
     BoundKernel,
     GradientLearner,
-    Intake,
+    Inputs,
     Rate,
+    count_sample,
     damped,
     relative_weight,
     squared_length,
-    take_in,
 )
 from streamfold.schemas.arrays import Floats, grown
 from streamfold.schemas.blocks import Events
@@ -39,7 +39,7 @@ class PerceptronOptions(Options, frozen=True):
     seed: Annotated[int, Meta(description="Mixed with the job's seed.")] = 0
 
 
-class _Weights(NamedTuple):
+class _Layers(NamedTuple):
     """The padding units start at zero and stay there."""
 
     dense: Floats  # [numeric, padded hidden]
@@ -49,9 +49,9 @@ class _Weights(NamedTuple):
     output_bias: Floats  # [classes]
 
 
-class _Signals(NamedTuple):
+class _Activations(NamedTuple):
     hidden: Floats  # [padded hidden]
-    blame: Floats  # [padded hidden]: the negative gradient at each unit's input
+    deltas: Floats  # [padded hidden]: the negative gradient at each unit's input
     probabilities: Floats  # [classes]
 
 
@@ -66,7 +66,7 @@ class Perceptron(GradientLearner[PerceptronOptions]):
         dense = np.zeros((context.shape.numeric, self._width))
         self._randomise(dense, 0, _DENSE_DRAWS)
         empty = np.zeros((0, self._width))
-        self.weights = _Weights(dense, np.zeros(self._width), empty, empty, np.zeros(0))._asdict()
+        self.weights = _Layers(dense, np.zeros(self._width), empty, empty, np.zeros(0))._asdict()
 
     def bind(self, classes: int, slots: int) -> BoundKernel:
         drawn = len(self.weights["tokens"])
@@ -74,32 +74,37 @@ class Perceptron(GradientLearner[PerceptronOptions]):
         self._randomise(self.weights["tokens"], drawn, _TOKEN_DRAWS)
         self.weights["output"] = grown(self.weights["output"], (classes, 0))
         self.weights["output_bias"] = grown(self.weights["output_bias"], (classes,))
-        signals = _Signals(np.zeros(self._width), np.zeros(self._width), np.zeros(classes))
-        return partial(_run, _Weights(**self.weights), self.intake, self.options.rate, signals)
+        activations = _Activations(np.zeros(self._width), np.zeros(self._width), np.zeros(classes))
+        return partial(_run, _Layers(**self.weights), self.inputs, self.options.rate, activations)
 
     def _randomise(self, table: Floats, first_row: int, purpose: int) -> None:
-        """He's initialisation (2015): a variance of 2 over the number of inputs."""
-        reach = math.sqrt(6.0 / max(self.context.shape.numeric + self.context.shape.nominal, 1))
-        _draw(table, first_row, self.options.hidden, reach, self.context.key, purpose)
+        """Initialise as He et al. (2015) do, with a variance of 2 over the number of inputs."""
+        bound = math.sqrt(6.0 / max(self.context.shape.numeric + self.context.shape.nominal, 1))
+        _draw(table, first_row, self.options.hidden, bound, self.context.key, purpose)
 
 
 @kernel
-def _draw(table: Floats, first_row: int, units: int, reach: float, key: int, purpose: int) -> None:
+def _draw(table: Floats, first_row: int, units: int, bound: float, key: int, purpose: int) -> None:
     for row in range(first_row, len(table)):
         for unit in range(units):
-            table[row, unit] = reach * (2.0 * uniform(key, row * units + unit, purpose) - 1.0)
+            table[row, unit] = bound * (2.0 * uniform(key, row * units + unit, purpose) - 1.0)
 
 
 @inline
 def _forward(
-    weights: _Weights, intake: Intake, events: Events, tokens: Tokens, row: int, signals: _Signals
+    weights: _Layers,
+    inputs: Inputs,
+    events: Events,
+    tokens: Tokens,
+    row: int,
+    activations: _Activations,
 ) -> None:
-    hidden, scores = signals.hidden, signals.probabilities
-    standardise(intake.scaler, events.rows.numbers[row], intake.scaled)
+    hidden, scores = activations.hidden, activations.probabilities
+    standardise(inputs.scaler, events.rows.numbers[row], inputs.scaled)
     for unit in range(len(hidden)):
         hidden[unit] = weights.bias[unit]
     for feature in range(len(weights.dense)):
-        add_scaled(hidden, weights.dense[feature], intake.scaled[feature])
+        add_scaled(hidden, weights.dense[feature], inputs.scaled[feature])
     for slot in tokens.slots[tokens.starts[row] : tokens.starts[row + 1]]:
         if slot < tokens.known[row]:
             add_scaled(hidden, weights.tokens[slot], 1.0)
@@ -107,31 +112,31 @@ def _forward(
         hidden[unit] = max(hidden[unit], _LEAK * hidden[unit])
     for label in range(len(scores)):
         scores[label] = weights.output_bias[label] + dot(weights.output[label], hidden)
-    softmax(scores, intake.class_weights, signals.probabilities)
+    softmax(scores, inputs.class_weights, activations.probabilities)
 
 
 @inline
-def _propagate(weights: _Weights, signals: _Signals, truth: int, step: float) -> None:
+def _propagate(weights: _Layers, activations: _Activations, target: int, step: float) -> None:
     """Pass the error back to the hidden layer, and step the output layer."""
-    hidden, blame, probabilities = signals
+    hidden, deltas, probabilities = activations
     step = damped(step, 1.0 + dot(hidden, hidden))
-    for unit in range(len(blame)):
-        blame[unit] = 0.0
+    for unit in range(len(deltas)):
+        deltas[unit] = 0.0
     for label in range(len(probabilities)):
-        error = (label == truth) - probabilities[label]
-        add_scaled(blame, weights.output[label], error)
+        error = (label == target) - probabilities[label]
+        add_scaled(deltas, weights.output[label], error)
         add_scaled(weights.output[label], hidden, step * error)
         weights.output_bias[label] += step * error
-    for unit in range(len(blame)):
-        blame[unit] *= 1.0 if hidden[unit] > 0 else _LEAK
+    for unit in range(len(deltas)):
+        deltas[unit] *= 1.0 if hidden[unit] > 0 else _LEAK
 
 
 @kernel
 def _run(
-    weights: _Weights,
-    intake: Intake,
+    weights: _Layers,
+    inputs: Inputs,
     rate: float,
-    signals: _Signals,
+    activations: _Activations,
     events: Events,
     tokens: Tokens,
     votes: Floats,
@@ -139,19 +144,19 @@ def _run(
     answered = 0
     for row in range(len(events.sample)):
         if events.predict[row]:
-            _forward(weights, intake, events, tokens, row, signals)
+            _forward(weights, inputs, events, tokens, row, activations)
             for label in range(votes.shape[1]):
-                votes[answered, label] = signals.probabilities[label]
+                votes[answered, label] = activations.probabilities[label]
             answered += 1
         if events.weight[row] > 0:
-            if take_in(intake, events, row) or not events.predict[row]:
-                _forward(weights, intake, events, tokens, row, signals)
-            step = rate * relative_weight(intake, events.weight[row])
-            _propagate(weights, signals, events.label[row], step)
-            blame = signals.blame
-            step = damped(step, squared_length(intake, tokens, row) * dot(blame, blame))
-            add_scaled(weights.bias, blame, step)
+            if count_sample(inputs, events, row) or not events.predict[row]:
+                _forward(weights, inputs, events, tokens, row, activations)
+            step = rate * relative_weight(inputs, events.weight[row])
+            _propagate(weights, activations, events.label[row], step)
+            deltas = activations.deltas
+            step = damped(step, squared_length(inputs, tokens, row) * dot(deltas, deltas))
+            add_scaled(weights.bias, deltas, step)
             for feature in range(len(weights.dense)):
-                add_scaled(weights.dense[feature], blame, step * intake.scaled[feature])
+                add_scaled(weights.dense[feature], deltas, step * inputs.scaled[feature])
             for slot in tokens.slots[tokens.starts[row] : tokens.starts[row + 1]]:
-                add_scaled(weights.tokens[slot], blame, step)
+                add_scaled(weights.tokens[slot], deltas, step)

@@ -1,12 +1,12 @@
-"""The disk cache of compiled kernels, keyed by all that their machine code depends on.
+"""A hash of all that a kernel's machine code depends on.
 
-numba's own key misses an edit to a callee in another file, and includes the file's path, which
-Flink changes for every job.
+numba's own cache key misses an edit to a callee in another file. It also includes the file's path,
+which Flink changes for every job.
 """
 
 import hashlib
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
@@ -14,39 +14,12 @@ from typing import Any
 
 import numba
 import numpy as np
-from numba.core import caching
-
-from streamfold.folders import cache_folder
 
 
-class _Locator(caching.UserProvidedCacheLocator):  # type: ignore[misc]
-    @classmethod
-    def from_function(cls, function: Callable[..., Any], source: str) -> "_Locator":
-        return cls(function, source)
-
-    def get_cache_path(self) -> str:
-        return str(cache_folder() / "kernels")
-
-    def get_source_stamp(self) -> None:
-        return None
-
-
-class _Storage(caching.CompileResultCacheImpl):  # type: ignore[misc]
-    _locator_classes = (_Locator,)
-
-
-class KernelCache(caching.FunctionCache):  # type: ignore[misc]
-    """Keeps each signature of a kernel in a file that is named after its fingerprint."""
-
-    _impl_class = _Storage
-
-    def _index_key(self, signature: Any, codegen: Any) -> str:
-        # Callees may be defined below the kernel, so this waits until the first call.
-        parts = [_compiler_version(), *_parts(self._py_func, set())]
-        parts += [repr(codegen.magic_tuple()), *map(_describe_type, signature)]
-        key = hashlib.sha256("\0".join(parts).encode()).hexdigest()[:32]
-        self._cache_file = caching.IndexDataCacheFile(self.cache_path, key, source_stamp=None)
-        return key
+def fingerprint(function: FunctionType, signature: Any, processor: str) -> str:
+    parts = [_compiler_version(), processor, *_parts(function, set())]
+    parts += map(_describe_type, signature)
+    return hashlib.sha256("\0".join(parts).encode()).hexdigest()[:32]
 
 
 @cache
