@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score
 
-from streamfold.evaluation.metrics.pending_votes import Waiting
+from streamfold.evaluation.metrics.pending_votes import PendingVotes
 from streamfold.evaluation.reporting.points import point_of
 from streamfold.pipeline.route.router import Router
 from streamfold.pipeline.score import Scorer
@@ -108,7 +108,7 @@ def test_a_late_label_scores_the_prediction_made_at_arrival(scheme):
 
 
 def test_ten_million_waiting_predictions_fit_under_ten_folds():
-    waiting, block = Waiting(), 100_000
+    waiting, block = PendingVotes(), 100_000
     predict = np.arange(block) % 10 == np.arange(10)[:, None]
     votes = [np.full((block // 10, 2), fold + 1.0) for fold in range(10)]
     for first in range(0, 10_000_000, block):

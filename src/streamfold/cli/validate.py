@@ -1,10 +1,12 @@
 """`streamfold validate`."""
 
+from importlib.util import find_spec
 from typing import Annotated, Any
 
 import typer
 
 from streamfold.cli.options import job_from, with_job_keys
+from streamfold.errors import StreamfoldError
 
 File = Annotated[str, typer.Argument(metavar="FILE", help="A data file, or - for standard input.")]
 Method = Annotated[
@@ -37,6 +39,8 @@ def validate(
 ) -> None:
     """Estimate models' errors on a finite file, by fitting them afresh on each split of it."""
     job = job_from(file, options | {"models": model or ["id3"]})
+    if find_spec("sklearn") is None:
+        raise StreamfoldError("`validate` needs scikit-learn; install streamfold[sklearn].")
 
     from rich.progress import Progress
 

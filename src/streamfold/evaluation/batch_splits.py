@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Iterator
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, TypeAlias
 
 import numpy as np
 from msgspec import Meta
+from sklearn import model_selection as selection
+from sklearn.utils import resample
 
 from streamfold.errors import StreamfoldError
 from streamfold.schemas.arrays import Ints, Longs
@@ -22,9 +24,8 @@ MOST_SPLITS = 200_000
 MOST_ROWS_FITTED = 200_000_000
 
 
-class Split(NamedTuple):
-    train: Longs  # a row may come more than once
-    test: Longs
+# The rows to train on, which may repeat, and those to test on.
+TrainTest: TypeAlias = tuple[Longs, Longs]
 
 
 class Method(Options, frozen=True):
@@ -32,16 +33,14 @@ class Method(Options, frozen=True):
         """How many splits there will be. Refuses a table that the method does not fit."""
         raise NotImplementedError
 
-    def splits(self, labels: Ints, seed: int) -> Iterator[Split]:
-        from sklearn import model_selection
+    def splits(self, labels: Ints, seed: int) -> Iterator[TrainTest]:
+        yield from self._splitter(labels, seed).split(labels, labels)
 
-        return map(Split._make, self._splitter(model_selection, labels, seed).split(labels, labels))
-
-    def _splitter(self, sklearn: Any, labels: Ints, seed: int) -> Any:
+    def _splitter(self, labels: Ints, seed: int) -> Any:
         raise NotImplementedError
 
 
-class Holdout(Method, frozen=True):
+class RandomSplit(Method, frozen=True):
     """One random split."""
 
     share: Share = 1 / 3
@@ -57,16 +56,16 @@ class Holdout(Method, frozen=True):
     def _tested(self, rows: int) -> int:
         return math.ceil(self.share * rows)
 
-    def _splitter(self, sklearn: Any, labels: Ints, seed: int) -> Any:
+    def _splitter(self, labels: Ints, seed: int) -> Any:
         tested, sizes = self._tested(len(labels)), np.bincount(labels)
-        enough = sizes.min() >= 2 and len(sizes) <= min(tested, len(labels) - tested)
-        kind = (
-            sklearn.StratifiedShuffleSplit if self.stratified and enough else sklearn.ShuffleSplit
+        enough = (
+            self.stratified and sizes.min() >= 2 and len(sizes) <= min(tested, len(labels) - tested)
         )
+        kind = selection.StratifiedShuffleSplit if enough else selection.ShuffleSplit
         return kind(self.count(len(labels)), test_size=tested, random_state=seed)
 
 
-class MonteCarlo(Holdout, frozen=True):
+class MonteCarlo(RandomSplit, frozen=True):
     """Many random splits."""
 
     repeats: Repeats = 10
@@ -86,9 +85,9 @@ class KFold(Method, frozen=True):
             raise StreamfoldError(f"{rows:,} rows cannot be split into {self.k:,} folds. Lower k.")
         return self.k
 
-    def _splitter(self, sklearn: Any, labels: Ints, seed: int) -> Any:
+    def _splitter(self, labels: Ints, seed: int) -> Any:
         enough = np.bincount(labels).min() >= self.k
-        kind = sklearn.StratifiedKFold if self.stratified and enough else sklearn.KFold
+        kind = selection.StratifiedKFold if self.stratified and enough else selection.KFold
         return kind(self.k, shuffle=True, random_state=seed)
 
 
@@ -98,8 +97,8 @@ class LeaveOneOut(Method, frozen=True):
     def count(self, rows: int) -> int:
         return _count_every_split(rows, 1)
 
-    def _splitter(self, sklearn: Any, labels: Ints, seed: int) -> Any:
-        return sklearn.LeaveOneOut()
+    def _splitter(self, labels: Ints, seed: int) -> Any:
+        return selection.LeaveOneOut()
 
 
 class LeavePOut(Method, frozen=True):
@@ -110,11 +109,11 @@ class LeavePOut(Method, frozen=True):
     def count(self, rows: int) -> int:
         return _count_every_split(rows, self.p)
 
-    def _splitter(self, sklearn: Any, labels: Ints, seed: int) -> Any:
-        return sklearn.LeavePOut(self.p)
+    def _splitter(self, labels: Ints, seed: int) -> Any:
+        return selection.LeavePOut(self.p)
 
 
-class Bootstrap(Method, frozen=True):
+class Bootstrap632(Method, frozen=True):
     """The .632 bootstrap: train on n rows drawn with replacement, and test on those not drawn."""
 
     repeats: Repeats = 50
@@ -122,24 +121,22 @@ class Bootstrap(Method, frozen=True):
     def count(self, rows: int) -> int:
         return self.repeats
 
-    def splits(self, labels: Ints, seed: int) -> Iterator[Split]:
-        from sklearn.utils import resample
-
+    def splits(self, labels: Ints, seed: int) -> Iterator[TrainTest]:
         rows, random, made = np.arange(len(labels)), np.random.RandomState(seed), 0
         while made < self.repeats:
             drawn = resample(rows, random_state=random)
             if len(left := np.setdiff1d(rows, drawn)):
                 made += 1
-                yield Split(drawn, left)
+                yield drawn, left
 
 
 METHODS: dict[str, type[Method]] = {
-    "holdout": Holdout,
+    "holdout": RandomSplit,
     "monte-carlo": MonteCarlo,
     "k-fold": KFold,
     "leave-one-out": LeaveOneOut,
     "leave-p-out": LeavePOut,
-    "bootstrap": Bootstrap,
+    "bootstrap": Bootstrap632,
 }
 
 

@@ -1,4 +1,4 @@
-"""The score step: gathers the shards' votes, scores them, and takes a reading at each marker."""
+"""The score step: gathers the shards' votes, scores them, and makes a report at each marker."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from streamfold.evaluation.comparison.pairs import prepare
-from streamfold.evaluation.metrics.entries import Rule, decide
+from streamfold.evaluation.metrics.accumulator import Retention
 from streamfold.evaluation.metrics.positive import decision_rule
-from streamfold.evaluation.metrics.tally import Memory
+from streamfold.evaluation.metrics.prediction_log import DecisionRule, decide
+from streamfold.evaluation.reporting.model_scorer import ModelScorer
 from streamfold.evaluation.reporting.reading import Reading
-from streamfold.evaluation.reporting.scorecard import Scorecard
 from streamfold.pipeline.plan import Plan
 from streamfold.schemas.arrays import Floats, Ints, State
 from streamfold.schemas.blocks import BlockInfo, Predictions, VotedBlock, VoteSum
@@ -27,12 +27,12 @@ class Scored(NamedTuple):
 
 
 class Scorer:
-    """Shards answer in any order, and one may run ahead. Blocks are scored in the order made."""
+    """Scores blocks in their order, whatever the order in which the shards answer."""
 
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
-        memory = Memory.of(plan.job.window, plan.job.fading, plan.folds)
-        self._cards = {model.spec: Scorecard(memory, plan.folds) for model in plan.models}
+        retention = Retention.of(plan.job.window, plan.job.fading, plan.folds)
+        self._scorers = {model.spec: ModelScorer(retention, plan.folds) for model in plan.models}
         prepare(plan.scheme, len(plan.models))
         self._next = 0
         self._answers: defaultdict[int, list[VotedBlock]] = defaultdict(list)
@@ -50,7 +50,7 @@ class Scorer:
         return {
             "next": self._next,
             "answers": [encode(voted) for block in self._answers.values() for voted in block],
-            "models": {spec: card.state() for spec, card in self._cards.items()},
+            "models": {spec: scorer.state() for spec, scorer in self._scorers.items()},
         }
 
     def restore(self, state: State) -> None:
@@ -59,8 +59,8 @@ class Scorer:
         for stored in state["answers"]:
             voted = decode(stored, VotedBlock)
             self._answers[voted.number].append(voted)
-        for spec in self._cards.keys() & state["models"].keys():
-            self._cards[spec].restore(state["models"][spec])
+        for spec in self._scorers.keys() & state["models"].keys():
+            self._scorers[spec].restore(state["models"][spec])
 
     def _score(self, answers: list[VotedBlock], scored: Scored) -> None:
         plan = self._plan
@@ -71,9 +71,9 @@ class Scorer:
                 parts[vote_sum.model, vote_sum.role].append(vote_sum)
         rule = decision_rule(plan.job, info.classes)
         readings = {}
-        for spec, card in self._cards.items():
+        for spec, scorer in self._scorers.items():
             vote_sums = [reduce(_added, parts[spec, role]) for role in range(plan.roles_of(spec))]
-            readings[spec] = card.process(info, vote_sums, rule)
+            readings[spec] = scorer.process(info, vote_sums, rule)
             scored.predictions.extend(self._predictions(info, vote_sums, rule))
         for index, marker in enumerate(info.markers):
             models = {spec: at_markers[index] for spec, at_markers in readings.items()}
@@ -83,7 +83,7 @@ class Scorer:
             )
 
     def _predictions(
-        self, info: BlockInfo, vote_sums: list[VoteSum], rule: Rule
+        self, info: BlockInfo, vote_sums: list[VoteSum], rule: DecisionRule
     ) -> Iterator[Predictions]:
         plan = self._plan
         if plan.answers:
@@ -106,7 +106,7 @@ class Scorer:
                 )
 
 
-def decided(votes: Floats, rule: Rule) -> tuple[Ints, Floats]:
+def decided(votes: Floats, rule: DecisionRule) -> tuple[Ints, Floats]:
     """The predicted classes, and the probabilities."""
     predicted, probabilities = np.empty(len(votes), np.int32), np.empty_like(votes)
     decide(votes, rule, probabilities, predicted)
@@ -114,7 +114,7 @@ def decided(votes: Floats, rule: Rule) -> tuple[Ints, Floats]:
 
 
 def _added(one: VoteSum, other: VoteSum) -> VoteSum:
-    """Learn rounds an ensemble's votes so that this sum is exact, in whatever order."""
+    """Add two shards' votes. The learn step has rounded them, so the sum is exact in any order."""
     size = ModelSize(
         nodes=one.size.nodes + other.size.nodes, bytes=one.size.bytes + other.size.bytes
     )

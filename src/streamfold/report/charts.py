@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, PercentFormatter
 
-from streamfold.evaluation.metrics.score_table import mean
+from streamfold.evaluation.metrics.registry import mean
 from streamfold.evaluation.reporting.points import FORMS, METRICS
 from streamfold.report.curves import Curves
 from streamfold.schemas.reports import Report

@@ -51,7 +51,7 @@ class Curves:
 
 
 def _spread(counts: list[int], most: int) -> list[int]:
-    """The places of the first count, and of the last one in each of `most` equal stretches."""
+    """The places of the first count, and of the last one in each of `most` equal parts."""
     last_in = {
         (count - counts[0]) * most // (counts[-1] - counts[0] + 1): place
         for place, count in enumerate(counts)

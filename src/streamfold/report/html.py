@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from importlib.resources import files
-from pathlib import Path
 from typing import NamedTuple
 
 import jinja2
@@ -23,12 +22,6 @@ class Confusion(NamedTuple):
     # A true class, and for each column the count and its share of the row.
     rows: list[tuple[str, list[tuple[int, float]]]]
     classes_left_out: int
-
-
-def write_report(
-    path: str | Path, curves: Curves, report: Report, trees: Mapping[str, list[str]] | None = None
-) -> None:
-    Path(path).write_text(render_report(curves, report, trees), encoding="utf-8")
 
 
 def render_report(

@@ -10,7 +10,7 @@ from rich.progress_bar import ProgressBar
 from rich.spinner import Spinner
 
 from streamfold.report import summary
-from streamfold.report.terminal import console, describe_schema, print_status, standings_table, text
+from streamfold.report.terminal import console, describe_schema, print_status, ranking_table, text
 from streamfold.report.watcher import Watcher
 from streamfold.schemas.features import Schema
 from streamfold.schemas.messages import Rejection
@@ -88,7 +88,7 @@ class LiveView(Watcher):
         parts: list[RenderableType] = [text(summary.account(report) + self._rate())]
         if self.progress is not None:
             parts.append(ProgressBar(total=1.0, completed=self.progress, width=60))
-        parts.append(standings_table(report, sparks))
+        parts.append(ranking_table(report, sparks))
         parts += [text(line, "yellow") for line in self._drifts]
         return Group(*parts, text(report.verdict))
 
@@ -97,7 +97,7 @@ class LiveView(Watcher):
         scores = ", ".join(
             f"{row.name}{'' if row.rank else ' baseline'} {row.cells[0]}"
             + (f" ({row.drifts} drifts)" if row.drifts else "")
-            for row in summary.standings(report)
+            for row in summary.ranking_rows(report)
         )
         counts = f"{report.samples:,} samples{done} · {report.rejected:,} rejected"
         return f"{counts}{self._rate()} · {scores}"

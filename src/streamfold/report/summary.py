@@ -15,7 +15,7 @@ UNDEFINED = "–"
 
 _COUNT_WORDS = {
     "unlabelled": "came without a label",
-    "labels": "late labels",
+    "labels": "delayed labels",
     "pending": "waiting for a label",
     "expired": "expired",
     "early_labels": "labels before their sample",
@@ -28,20 +28,20 @@ _COUNT_WORDS = {
 _NAMES_SHOWN = 12
 
 
-class Standing(NamedTuple):
+class RankingRow(NamedTuple):
     name: str
     rank: int | None  # None for a baseline
     cells: list[str]  # under SCORE_HEADINGS
     drifts: int
 
 
-def standings(report: Report) -> list[Standing]:
+def ranking_rows(report: Report) -> list[RankingRow]:
     """The models, best first, then the baselines."""
     rows = [
-        Standing(spec, rank, _scores(report.models[spec]), report.models[spec].drift_count)
+        RankingRow(spec, rank, _scores(report.models[spec]), report.models[spec].drift_count)
         for rank, spec in enumerate(report.ranking, 1)
     ]
-    return rows + [Standing(name, None, _scores(s), 0) for name, s in report.baselines.items()]
+    return rows + [RankingRow(name, None, _scores(s), 0) for name, s in report.baselines.items()]
 
 
 def comparison_cells(pair: Comparison) -> list[str]:

@@ -56,7 +56,7 @@ def print_result(report: Report, as_json: bool = False) -> None:
         return
     out = console()
     out.print(text(summary.account(report), "dim"), soft_wrap=True)
-    out.print(standings_table(report))
+    out.print(ranking_table(report))
     leader = [pair for pair in report.comparisons if pair.a == report.ranking[0]]
     if leader:
         table = score_table(*summary.COMPARISON_HEADINGS)
@@ -68,8 +68,8 @@ def print_result(report: Report, as_json: bool = False) -> None:
     out.print(text(report.verdict, "bold"), soft_wrap=True)
 
 
-def standings_table(report: Report, sparks: Mapping[str, str] | None = None) -> Table:
-    rows = summary.standings(report)
+def ranking_table(report: Report, sparks: Mapping[str, str] | None = None) -> Table:
+    rows = summary.ranking_rows(report)
     drifts = any(row.drifts for row in rows)
     extras = ["drifts"] * drifts + ["window accuracy"] * (sparks is not None)
     table = score_table("model", *summary.SCORE_HEADINGS, *extras)

@@ -1,4 +1,4 @@
-"""Who hears of a run while it goes on."""
+"""Callbacks for the progress of a run."""
 
 from streamfold.schemas.features import Schema
 from streamfold.schemas.messages import Rejection
@@ -6,7 +6,7 @@ from streamfold.schemas.reports import Report
 
 
 class Watcher:
-    """This one ignores everything."""
+    """The base class, whose callbacks do nothing."""
 
     # The share of the input that is done, where that is known.
     progress: float | None = None

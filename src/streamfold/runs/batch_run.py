@@ -1,19 +1,19 @@
 """Batch validation of a finite file: fit each model afresh on every split."""
 
 from collections.abc import Iterator
-from importlib.util import find_spec
 from statistics import fmean, stdev
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from sklearn.metrics import cohen_kappa_score
 
 from streamfold.compiled.random import derive_key
 from streamfold.errors import StreamfoldError
-from streamfold.evaluation.batch_splits import Bootstrap, Split, resolve_method
+from streamfold.evaluation.batch_splits import Bootstrap632, resolve_method
 from streamfold.evaluation.metrics.positive import decision_rule
-from streamfold.learners.base import Learner, Names
+from streamfold.learners.base import Names
 from streamfold.learners.catalog import Model, resolve_model
-from streamfold.learners.group import sum_votes as poll
+from streamfold.learners.group import MemberGroup
 from streamfold.pipeline.plan import Plan
 from streamfold.pipeline.route.event_batch import EventBatch
 from streamfold.pipeline.route.intake import Intake
@@ -47,10 +47,6 @@ class BatchRun:
         if is_topic(job.source) or is_topic(job.rejected):
             raise StreamfoldError("`validate` works on files. For topics, use `run`.")
         check_outputs(job)
-        if find_spec("sklearn") is None:
-            raise StreamfoldError(
-                "`validate` needs scikit-learn; install streamfold[sklearn], the `sklearn` extra"
-            )
         source = open_file(job)
         self._plan = plan = Plan(job, source.schema, batch=True)
         watcher.begin(source.schema)
@@ -76,18 +72,18 @@ class BatchRun:
         shape = (len(self._classes), len(self._classes) + 1)
         self._errors = {spec: _Errors([], [], np.zeros(shape, np.int64)) for spec in self._models}
 
-    def fit_splits(self) -> Iterator[Split]:
+    def fit_splits(self) -> Iterator[int]:
         labels = self._table.label
-        for number, split in enumerate(self._method.splits(labels, self._seed), 1):
-            training = self._training(split.train, number)
+        for number, (train, test) in enumerate(self._method.splits(labels, self._seed), 1):
+            training = self._training(train, number)
             for spec, errors in self._errors.items():
                 predicted = self._predict(self._fit(self._models[spec], training, number))
                 wrong = predicted != labels
-                errors.training.append(wrong[split.train].mean())
-                errors.test.append(wrong[split.test].mean())
+                errors.training.append(wrong[train].mean())
+                errors.test.append(wrong[test].mean())
                 # A null prediction is -1, the last column.
-                np.add.at(errors.confusion, (labels[split.test], predicted[split.test]), 1)
-            yield split
+                np.add.at(errors.confusion, (labels[test], predicted[test]), 1)
+            yield number
 
     def report(self, with_rules: bool) -> BatchReport:
         scores = {spec: self._scores(spec, with_rules) for spec in self._models}
@@ -108,14 +104,14 @@ class BatchRun:
         model, errors = self._models[spec], self._errors[spec]
         training, test, rules = fmean(errors.training), fmean(errors.test), None
         error = test
-        if isinstance(self._method, Bootstrap):
+        if isinstance(self._method, Bootstrap632):
             training = float(np.mean(self._predict(self._fit_all(model)) != self._table.label))
             error = (1 - _DRAWN) * training + _DRAWN * test
         if with_rules and model.is_tree:
             schema, coded = self._plan.schema, self._intake.coder.categories
             categories = [dictionary.names for dictionary in coded.values()]
             names = Names(schema.numeric, schema.nominal, categories, self._classes)
-            rules = self._fit_all(model)[0].rules(names)
+            rules = self._fit_all(model).members[0].rules(names)
         return BatchScores(
             training_error=training,
             test_error=test,
@@ -128,28 +124,26 @@ class BatchRun:
         )
 
     def _training(self, rows: Longs, number: int) -> Events:
-        """Shuffled, since a stream learner would take a file that is sorted by class for drift."""
+        """Shuffle the training rows, since a file that is sorted by class would look like drift."""
         batch = self._table.take(np.random.default_rng([self._seed, number]).permutation(rows))
         assert batch.weights is not None
         samples = np.arange(1, len(batch) + 1)
         return Events(_features(batch), samples, batch.label, ~batch.reveals, batch.weights)
 
-    def _fit(self, model: Model, training: Events, number: int) -> list[Learner[Any]]:
-        schema, seed = self._plan.schema, self._plan.job.seed
-        names = schema.numeric + schema.nominal
-        members = [model.learner(schema.shape, seed, number, m, names) for m in range(model.units)]
-        poll(members, training, len(self._classes), model.units == 1)
-        return members
+    def _fit(self, model: Model, training: Events, number: int) -> MemberGroup:
+        group = MemberGroup(model, self._plan.schema, self._plan.job.seed, number)
+        group.votes(training, len(self._classes))
+        return group
 
-    def _fit_all(self, model: Model) -> list[Learner[Any]]:
+    def _fit_all(self, model: Model) -> MemberGroup:
         return self._fit(model, self._training(np.arange(len(self._table)), 0), 0)
 
-    def _predict(self, members: list[Learner[Any]]) -> Ints:
-        """Every row of the table."""
+    def _predict(self, group: MemberGroup) -> Ints:
+        """Predict every row of the table."""
         table, rows = self._table, len(self._table)
         samples, hidden = np.arange(rows + 1, 2 * rows + 1), np.full_like(table.label, -1)
         events = Events(_features(table), samples, hidden, table.reveals, np.zeros(rows))
-        votes, _ = poll(members, events, len(self._classes), len(members) == 1)
+        votes = group.votes(events, len(self._classes))
         return decided(votes, decision_rule(self._plan.job, self._classes))[0]
 
 
@@ -158,8 +152,6 @@ def _features(batch: EventBatch) -> Rows:
 
 
 def _kappa(confusion: Longs) -> float | None:
-    from sklearn.metrics import cohen_kappa_score
-
     actual, predicted = confusion.nonzero()
     if len({*actual, *predicted}) == 1:
         return None

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
+from streamfold.evaluation.metrics.registry import CLASS_METRICS, METRICS
 from streamfold.report.curves import Curves
 from streamfold.report.summary import account
 from streamfold.schemas.features import Schema
@@ -19,21 +20,7 @@ if TYPE_CHECKING:
     import polars as pl
     from matplotlib.figure import Figure
 
-_SCORES = (
-    "accuracy",
-    "kappa",
-    "kappa_t",
-    "kappa_m",
-    "auc",
-    "average_precision",
-    "precision",
-    "recall",
-    "f_beta",
-    "balanced_accuracy",
-    "g_mean",
-    "mcc",
-    "log_loss",
-)
+_SCORES = (*METRICS, *CLASS_METRICS)
 
 
 @dataclass(repr=False)
@@ -89,7 +76,15 @@ class Result:
         return self._read_rules()
 
     def plot(self, metric: str = "accuracy", form: str = "window") -> "Figure":
-        """Learning curves of accuracy, kappa or auc, in window or cumulative form."""
+        """Plot the learning curves.
+
+        Parameters
+        ----------
+        metric
+            "accuracy", "kappa" or "auc".
+        form
+            "window" or "cumulative".
+        """
         from streamfold.report.charts import learning_curve
 
         return learning_curve(self._curves, metric, form)
@@ -106,7 +101,7 @@ class Result:
         return f"<Result: {self.report.verdict} {account(self.report)}>"
 
     def _repr_html_(self) -> str:
-        """A frame keeps the page's styles apart from the notebook's."""
+        """Show the page in a notebook, in a frame that keeps their styles apart."""
         page = html.escape(self.to_html())
         return f'<iframe sandbox srcdoc="{page}" style="width:100%;height:44rem;border:0"></iframe>'
 

@@ -38,7 +38,7 @@ def test_cumulative_auc_is_within_a_thousandth(shape, positives):
     assert model.auc == pytest.approx(metrics.roc_auc_score(y, probability), abs=0.001)
     exact = metrics.average_precision_score(y, probability)
     assert model.average_precision == pytest.approx(exact, abs=0.002)
-    assert len(reading.models["majority"].folds[0].summary.digest.vertices) <= 2 * MOST_VERTICES
+    assert len(reading.models["majority"].folds[0].aggregate.sketch.vertices) <= 2 * MOST_VERTICES
 
 
 def test_the_roc_curve_follows_scikit_learns():

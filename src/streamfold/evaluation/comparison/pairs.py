@@ -8,8 +8,8 @@ import msgspec
 import numpy as np
 
 from streamfold.evaluation.comparison.significance import block_t, combined_f, holm, wilcoxon
-from streamfold.evaluation.metrics.counts import RIGHT, STRETCHES
-from streamfold.evaluation.metrics.score_table import mean
+from streamfold.evaluation.metrics.counts import RIGHT, SEGMENTS
+from streamfold.evaluation.metrics.registry import mean
 from streamfold.evaluation.schemes import Cross, Holdout, Scheme
 from streamfold.schemas.arrays import Floats, Longs
 from streamfold.schemas.reports import Comparison
@@ -22,30 +22,30 @@ _HOLDOUT_BLOCKS = 64
 _FEWEST_TESTED = 200
 
 
-class Stretches(NamedTuple):
+class Segments(NamedTuple):
     """Wrong and right predictions in each run of 2^shift samples of the stream."""
 
-    counts: Longs  # [STRETCHES, 2]
+    counts: Longs  # [SEGMENTS, 2]
     shift: int
 
     def at(self, shift: int) -> Longs:
-        """The counts in stretches at least as long as these."""
+        """Merge the counts into segments of 2^shift samples."""
         if shift == self.shift:
             return self.counts
-        joined = self.counts.reshape(-1, min(1 << shift - self.shift, STRETCHES), 2).sum(axis=1)
-        return np.concatenate([joined, np.zeros((STRETCHES - len(joined), 2), np.int64)])
+        joined = self.counts.reshape(-1, min(1 << shift - self.shift, SEGMENTS), 2).sum(axis=1)
+        return np.concatenate([joined, np.zeros((SEGMENTS - len(joined), 2), np.int64)])
 
-    def plus(self, other: "Stretches") -> "Stretches":
+    def plus(self, other: "Segments") -> "Segments":
         shift = max(self.shift, other.shift)
-        return Stretches(self.at(shift) + other.at(shift), shift)
+        return Segments(self.at(shift) + other.at(shift), shift)
 
 
-class Standing(NamedTuple):
+class ModelResults(NamedTuple):
     """What comparisons need to know of a model."""
 
     tested: list[int]  # by fold
     scores: dict[str, Floats]  # by metric, then fold
-    stretches: Stretches
+    segments: Segments
 
 
 def prepare(scheme: Scheme, models: int) -> None:
@@ -55,29 +55,27 @@ def prepare(scheme: Scheme, models: int) -> None:
 
 
 def compare(
-    scheme: Scheme, standings: dict[str, Standing]
+    scheme: Scheme, results: dict[str, ModelResults]
 ) -> tuple[str, list[str], list[Comparison]]:
-    """The metric that decides, the models from best to worst, and each pair's comparison."""
+    """Return the ranking metric, the models from best to worst, and each pair's comparison."""
     # A model that joined a running job has met other samples, so its folds cannot be paired.
-    alike = len({tuple(standing.tested) for standing in standings.values()}) == 1
+    alike = len({tuple(result.tested) for result in results.values()}) == 1
     test = _fold_test(scheme) if alike else None
     metric = "kappa" if test else "accuracy"
     scores = {
-        spec: mean(standing.scores[metric], axis=0) if alike else _shared_accuracy(spec, standings)
-        for spec, standing in standings.items()
+        spec: mean(result.scores[metric], axis=0) if alike else _shared_accuracy(spec, results)
+        for spec, result in results.items()
     }
-    ranking = sorted(
-        standings, key=lambda spec: np.inf if np.isnan(scores[spec]) else -scores[spec]
-    )
+    ranking = sorted(results, key=lambda spec: -np.nan_to_num(scores[spec], nan=-np.inf))
     blocks = _HOLDOUT_BLOCKS if isinstance(scheme, Holdout) else _BLOCKS
     comparisons = []
     for a, b in combinations(ranking, 2):
         blank = Comparison(a=a, b=b, metric=metric)
         if test:
-            differences = standings[a].scores[metric] - standings[b].scores[metric]
+            differences = results[a].scores[metric] - results[b].scores[metric]
             comparisons.append(_over_folds(blank, test, differences, len(ranking) - 1))
         else:
-            comparisons.append(_over_blocks(blank, standings[a], standings[b], blocks))
+            comparisons.append(_over_blocks(blank, results[a], results[b], blocks))
     with_leader = comparisons[: len(ranking) - 1]
     p_values = [1.0 if pair.p_value is None else pair.p_value for pair in with_leader]
     for pair, adjusted in zip(with_leader, holm(p_values), strict=True):
@@ -86,7 +84,7 @@ def compare(
 
 
 def _fold_test(scheme: Scheme) -> str | None:
-    """Folds that share test samples share their luck too, and a test over them would cry wolf."""
+    """Choose a test over folds. There is none if they share test samples, and so errors."""
     if not (isinstance(scheme, Cross) and scheme.tests_disjoint):
         return None
     if scheme.c == 1:
@@ -107,12 +105,12 @@ def _over_folds(blank: Comparison, test: str, differences: Floats, rivals: int) 
     return pair
 
 
-def _over_blocks(blank: Comparison, a: Standing, b: Standing, blocks: int) -> Comparison:
+def _over_blocks(blank: Comparison, a: ModelResults, b: ModelResults, blocks: int) -> Comparison:
     ours, theirs = _shared([a, b])
     sizes, gains = ours.sum(axis=1), ours[:, RIGHT] - theirs[:, RIGHT]
     total = int(sizes.sum())
     pair = msgspec.structs.replace(blank, difference=float(gains.sum() / total) if total else None)
-    # Stretches are dealt into blocks with about as many tested samples each.
+    # Segments are dealt into blocks with about as many tested samples each.
     block = (np.cumsum(sizes) - sizes) * blocks // max(total, 1)
     firsts = np.unique(block, return_index=True)[1]
     if total < _FEWEST_TESTED * len(a.tested) or len(firsts) < _BLOCKS:
@@ -122,19 +120,19 @@ def _over_blocks(blank: Comparison, a: Standing, b: Standing, blocks: int) -> Co
     return msgspec.structs.replace(pair, test="block-t", pairs=len(firsts), **outcome._asdict())
 
 
-def _shared(standings: list[Standing]) -> Longs:
-    """Each model's counts in the stretches where all were tested on the same samples."""
-    shift = max(standing.stretches.shift for standing in standings)
-    counts = np.stack([standing.stretches.at(shift) for standing in standings])
+def _shared(results: list[ModelResults]) -> Longs:
+    """Each model's counts in the segments where all were tested on the same samples."""
+    shift = max(result.segments.shift for result in results)
+    counts = np.stack([result.segments.at(shift) for result in results])
     tested = counts.sum(axis=2)
     shared: Longs = counts[:, (tested == tested[0]).all(axis=0) & (tested[0] > 0)]
     return shared
 
 
-def _shared_accuracy(spec: str, standings: dict[str, Standing]) -> Floats:
-    """On the samples that all models have met or, until there are some, on the model's own."""
-    own = standings[spec]
-    counts = _shared([own, *standings.values()])[0].sum(axis=0)
+def _shared_accuracy(spec: str, results: dict[str, ModelResults]) -> Floats:
+    """Compute accuracy on the samples that all models were tested on, or else on its own."""
+    own = results[spec]
+    counts = _shared([own, *results.values()])[0].sum(axis=0)
     if counts.sum() == 0:
         return mean(own.scores["accuracy"], axis=0)
     return np.asarray(counts[RIGHT] / counts.sum())

@@ -1,4 +1,4 @@
-"""Tests of whether paired differences could be chance. scipy is slow to load, so it waits."""
+"""Tests of whether paired differences could be chance. scipy is imported on first use."""
 
 from functools import lru_cache
 from typing import NamedTuple
@@ -12,14 +12,14 @@ _UPPER_QUANTILE = 0.975  # of a 95% interval
 _MOST_CORRELATION = 0.6
 
 
-class Outcome(NamedTuple):
+class Significance(NamedTuple):
     difference: float
     interval: tuple[float, float]
     p_value: float
     sign_p_value: float | None = None
 
 
-def wilcoxon(differences: Floats) -> Outcome:
+def wilcoxon(differences: Floats) -> Significance:
     """The signed-rank and sign tests over folds, with Student's interval for the mean."""
     from scipy import special
 
@@ -35,7 +35,7 @@ def wilcoxon(differences: Floats) -> Outcome:
     )
 
 
-def combined_f(differences: Floats) -> Outcome:
+def combined_f(differences: Floats) -> Significance:
     """Alpaydin's combined 5×2 cv F test (1999), on differences [5 groups, 2 folds]."""
     from scipy import special
 
@@ -48,7 +48,7 @@ def combined_f(differences: Floats) -> Outcome:
     return student._replace(p_value=float(special.fdtrc(10, 5, f)))
 
 
-def block_t(gains: Floats, sizes: Floats) -> Outcome:
+def block_t(gains: Floats, sizes: Floats) -> Significance:
     """Student's test on the means of consecutive blocks, given each block's sum and size.
 
     A model that has had a lucky start stays ahead for several blocks. So the variance is widened
@@ -72,17 +72,17 @@ def holm(p_values: list[float]) -> list[float]:
     return adjusted
 
 
-def _student(difference: float, error: float, freedom: int) -> Outcome:
+def _student(difference: float, error: float, freedom: int) -> Significance:
     from scipy import special
 
     margin = float(special.stdtrit(freedom, _UPPER_QUANTILE) * error)
     p_value = 2 * special.stdtr(freedom, -abs(difference) / error) if error else difference == 0
-    return Outcome(difference, (difference - margin, difference + margin), float(p_value))
+    return Significance(difference, (difference - margin, difference + margin), float(p_value))
 
 
 @lru_cache(maxsize=4096)
 def _signed_rank(signed_ranks: tuple[float, ...]) -> float:
-    """scipy takes milliseconds, and from one report to the next the ranks seldom change."""
+    """Give Wilcoxon's p-value. It is cached, since scipy takes milliseconds."""
     from scipy import stats
 
     return float(stats.wilcoxon(signed_ranks).pvalue) if len(signed_ranks) > 1 else 1.0

@@ -25,7 +25,7 @@ def verdict(
 
 
 def baseline_notes(ranking: list[str], models: dict[str, ModelReport]) -> list[str]:
-    """The verdict speaks for the leader, and these for the others."""
+    """Name the baselines that each model but the leader does not beat."""
     others = ((spec, _unbeaten(models[spec])) for spec in ranking[1:])
     return [f"{spec} does not beat {unbeaten}." for spec, unbeaten in others if unbeaten]
 

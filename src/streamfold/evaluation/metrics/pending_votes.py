@@ -16,20 +16,20 @@ class _Store(NamedTuple):
     held: Flags
 
 
-class _Turns(NamedTuple):
+class _Flags(NamedTuple):
     predict: Flags  # [folds, n]
     score: Flags  # [folds, n]
     slot: Ints  # [n]
 
 
-class _Flow(NamedTuple):
+class _VoteRows(NamedTuple):
     """Rows of votes, fold after fold."""
 
     votes: Floats
     next_row: Longs  # [folds]
 
 
-class Waiting:
+class PendingVotes:
     def __init__(self) -> None:
         self._store = _Store(np.zeros((0, 0, 0)), np.zeros(0, np.bool_))
         self._slots = 0
@@ -44,11 +44,11 @@ class Waiting:
         classes = votes[0].shape[1]
         waits = (predict & ~score)[:, slot != MISSING]
         self._make_room(int(slot.max(initial=MISSING)) + 1, waits.sum(0).max(initial=0), classes)
-        made = _Flow(np.concatenate(votes), _starts(predict))
+        made = _VoteRows(np.concatenate(votes), _starts(predict))
         starts = _starts(score)
-        due = _Flow(np.zeros((np.count_nonzero(score), classes)), starts.copy())
+        due = _VoteRows(np.zeros((np.count_nonzero(score), classes)), starts.copy())
         scorable = score.copy()
-        _exchange(self._store, _Turns(predict, scorable, slot), made, due)
+        _exchange(self._store, _Flags(predict, scorable, slot), made, due)
         return scorable, [due.votes[a:b] for a, b in zip(starts, due.next_row, strict=True)]
 
     def state(self) -> State:
@@ -72,13 +72,13 @@ def _starts(flags: Flags) -> Longs:
 
 
 @kernel
-def _exchange(store: _Store, turns: _Turns, made: _Flow, due: _Flow) -> None:
-    """Row by row, since a slot may be filled, read and filled again within one block."""
+def _exchange(store: _Store, flags: _Flags, made: _VoteRows, due: _VoteRows) -> None:
+    """Store and fetch votes row by row, since a slot may be used twice within one block."""
     classes = made.votes.shape[1]
-    for row in range(len(turns.slot)):
-        slot, depth = turns.slot[row], 0
-        for fold in range(len(turns.predict)):
-            predicted, scored = turns.predict[fold, row], turns.score[fold, row]
+    for row in range(len(flags.slot)):
+        slot, depth = flags.slot[row], 0
+        for fold in range(len(flags.predict)):
+            predicted, scored = flags.predict[fold, row], flags.score[fold, row]
             source, target = made.next_row[fold], due.next_row[fold]
             if predicted and scored:
                 for code in range(classes):
@@ -91,7 +91,7 @@ def _exchange(store: _Store, turns: _Turns, made: _Flow, due: _Flow) -> None:
                 for code in range(classes):
                     due.votes[target, code] = store.votes[slot, depth, code]
             elif scored:
-                scored = turns.score[fold, row] = False
+                scored = flags.score[fold, row] = False
             made.next_row[fold] += predicted
             due.next_row[fold] += scored
             depth += predicted or scored

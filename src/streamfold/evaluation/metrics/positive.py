@@ -1,6 +1,6 @@
 """Which class counts as positive."""
 
-from streamfold.evaluation.metrics.entries import Rule
+from streamfold.evaluation.metrics.prediction_log import DecisionRule
 from streamfold.schemas.blocks import MISSING
 from streamfold.schemas.job import Job
 
@@ -8,7 +8,7 @@ _USUAL_NAMES = ("1", "true", "yes")
 
 
 def positive_class(job: Job, classes: list[str]) -> int | None:
-    """Its code. MISSING if the job names one that has not come, and None if there is none.
+    """Return its code: MISSING if the named class has not occurred, and None if there is none.
 
     The default is chosen between the first two classes, so it never changes once both are known.
     A third class ends it, unless a threshold depends on it.
@@ -23,7 +23,7 @@ def positive_class(job: Job, classes: list[str]) -> int | None:
     return 1 if len(classes) > 1 else None
 
 
-def decision_rule(job: Job, classes: list[str]) -> Rule:
+def decision_rule(job: Job, classes: list[str]) -> DecisionRule:
     if job.threshold is None or (positive := positive_class(job, classes)) is None:
-        return Rule()
-    return Rule(positive, job.threshold)
+        return DecisionRule()
+    return DecisionRule(positive, job.threshold)

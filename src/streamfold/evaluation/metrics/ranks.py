@@ -33,43 +33,43 @@ _HALF = int(np.float64(0.5).view(np.int64))
 AUC, AVERAGE_PRECISION, ROC = range(3)
 
 
-class Digest(NamedTuple):
+class Sketch(NamedTuple):
     """Class c's pooled curve is vertices[starts[c]:starts[c + 1]]. Never changed."""
 
     starts: Longs
     vertices: Floats
 
-    def widened(self, classes: int, samples: int) -> "Digest":
-        """With more classes. The samples so far are their negatives, of probability 0."""
+    def widened(self, classes: int, samples: int) -> "Sketch":
+        """Add classes. The samples so far are their negatives, of probability 0."""
         curve = [[0.0, 0.0, 0.0], [0.0, 0.0, samples]][: 1 + (samples > 0)]
         added = classes + 1 - len(self.starts)
         starts = self.starts[-1] + len(curve) * np.arange(1, added + 1)
         vertices = np.tile(curve, (added, 1))
-        return Digest(np.append(self.starts, starts), np.concatenate([self.vertices, vertices]))
+        return Sketch(np.append(self.starts, starts), np.concatenate([self.vertices, vertices]))
 
 
-NO_DIGEST = Digest(np.zeros(1, np.int64), np.zeros((0, 3)))
+NO_SKETCH = Sketch(np.zeros(1, np.int64), np.zeros((0, 3)))
 
 
-def absorbed(digest: Digest, keys: Longs) -> Digest:
-    """The digest with a log's keys added. Sorting them is the dearest part of scoring."""
-    result = Digest(np.zeros(len(keys) + 1, np.int64), np.empty((len(keys) * MOST_VERTICES, 3)))
-    folded = np.empty((1, keys.shape[1]), np.int64)
-    if len(keys) > 1 and not keys[2:].any() and _fold(keys[0], keys[1], folded[0]):
-        folded.view(np.uint64).sort()
-        _absorb(digest, folded, True, _scratch(keys), result)
+def absorbed(sketch: Sketch, keys: Longs) -> Sketch:
+    """Return the sketch with a log's keys added. Sorting them is the slowest part of scoring."""
+    result = Sketch(np.zeros(len(keys) + 1, np.int64), np.empty((len(keys) * MOST_VERTICES, 3)))
+    combined = np.empty((1, keys.shape[1]), np.int64)
+    if len(keys) > 1 and not keys[2:].any() and _combine(keys[0], keys[1], combined[0]):
+        combined.view(np.uint64).sort()
+        _absorb(sketch, combined, True, _scratch(keys), result)
     else:
-        _absorb(digest, _sorted(keys), False, _scratch(keys), result)
-    return Digest(result.starts, result.vertices[: result.starts[-1]])
+        _absorb(sketch, _sorted(keys), False, _scratch(keys), result)
+    return Sketch(result.starts, result.vertices[: result.starts[-1]])
 
 
-def measure(digest: Digest, first: int, keys: Longs, rates: Floats, scores: Floats) -> None:
+def measure(sketch: Sketch, first: int, keys: Longs, rates: Floats, scores: Floats) -> None:
     """Write a row of scores for each row of keys, which are those of the classes from `first` on.
 
-    The scores are over the keys and the digest together, unless that is NO_DIGEST. The ROC curve
+    The scores are over the keys and the sketch together, unless that is NO_SKETCH. The ROC curve
     is read at the false positive `rates`, which ascend. NaN is undefined.
     """
-    _measure(digest.starts[first:], digest.vertices, _sorted(keys), rates, _scratch(keys), scores)
+    _measure(sketch.starts[first:], sketch.vertices, _sorted(keys), rates, _scratch(keys), scores)
 
 
 def _sorted(keys: Longs) -> Longs:
@@ -84,31 +84,31 @@ def _scratch(keys: Longs) -> Floats:
 
 
 @kernel
-def _fold(zeros: Longs, ones: Longs, folded: Longs) -> bool:
+def _combine(zeros: Longs, ones: Longs, combined: Longs) -> bool:
     """Make one row of keys for classes 0 and 1, so that one sort serves both. Fails on a null.
 
     The smaller probability fixes the larger. So the key is class 1's up to a half, and beyond
     that counts class 0's back down to 0.
     """
     nulls = 0
-    for place in range(len(folded)):
+    for place in range(len(combined)):
         zero, one = zeros[place] >> 1, ones[place] >> 1
-        folded[place] = (one if one <= zero else 2 * _HALF - zero) << 1 | ones[place] & 1
+        combined[place] = (one if one <= zero else 2 * _HALF - zero) << 1 | ones[place] & 1
         nulls += zero | one == 0
     return nulls == 0
 
 
 @kernel
-def _absorb(digest: Digest, keys: Longs, folded: bool, scratch: Floats, result: Digest) -> None:
-    """Each class's batch is pooled on its own first, which makes the merge far shorter."""
+def _absorb(sketch: Sketch, keys: Longs, combined: bool, scratch: Floats, result: Sketch) -> None:
+    """Merge sorted keys into the sketch. Pooling them first makes the merge far shorter."""
     exact, batch, pair = scratch[0], scratch[1], scratch[2]
-    pair_size = _pool(exact[: _trace(keys[0], exact)], True, pair) if folded else 0
+    pair_size = _pool(exact[: _trace(keys[0], exact)], True, pair) if combined else 0
     for code in range(len(result.starts) - 1):
-        if folded:
-            size = _unfold(pair[:pair_size], code, batch)
+        if combined:
+            size = _separate(pair[:pair_size], code, batch)
         else:
             size = _pool(exact[: _trace(keys[code], exact)], False, batch)
-        old = digest.vertices[digest.starts[code] : digest.starts[code + 1]]
+        old = sketch.vertices[sketch.starts[code] : sketch.starts[code + 1]]
         size = _merge(old, batch[:size], exact)
         size = _pool(exact[:size], False, result.vertices[result.starts[code] :])
         result.starts[code + 1] = result.starts[code] + size
@@ -143,8 +143,8 @@ def _trace(keys: Longs, curve: Floats) -> int:
 
 
 @routine
-def _unfold(pair: Floats, code: int, curve: Floats) -> int:
-    """Write a class's curve, given the curve of folded keys, and return its length."""
+def _separate(pair: Floats, code: int, curve: Floats) -> int:
+    """Write a class's curve, given the curve of combined keys, and return its length."""
     ones, zeros = pair[-1, TRUE], pair[-1, FALSE]
     _set(curve, 0, 0.0, 0.0, 0.0)
     if code > 1:
@@ -191,14 +191,14 @@ def _pool(fine: Floats, from_both_ends: bool, curve: Floats) -> int:
     last = end = 0
     while end + 1 < len(fine):
         start, end = end, end + 1
-        reach = _travelled(fine, start, up, across) + _POOL_STEP
-        above = _travelled(fine, start, 1.0, 1.0)
+        reach = _distance(fine, start, up, across) + _POOL_STEP
+        above = _distance(fine, start, 1.0, 1.0)
         deepest = above + _POOL_GROWTH * (min(above, samples - above) if from_both_ends else above)
         for stride in (8, 1):
             while (
                 end + stride < len(fine)
-                and _travelled(fine, end + stride, up, across) <= reach
-                and _travelled(fine, end + stride, 1.0, 1.0) <= deepest
+                and _distance(fine, end + stride, up, across) <= reach
+                and _distance(fine, end + stride, 1.0, 1.0) <= deepest
             ):
                 end += stride
         last += 1
@@ -208,12 +208,12 @@ def _pool(fine: Floats, from_both_ends: bool, curve: Floats) -> int:
 
 @inline
 def _median(curve: Floats, start: int, end: int) -> float:
-    """A pool stands at a probability that occurred, so that a frequent one stays an exact tie."""
-    half = (_travelled(curve, start, 1.0, 1.0) + _travelled(curve, end, 1.0, 1.0)) / 2
+    """Find a pool's median probability. It is one that occurred, so exact ties stay ties."""
+    half = (_distance(curve, start, 1.0, 1.0) + _distance(curve, end, 1.0, 1.0)) / 2
     middle = (start + end + 1) // 2
-    while _travelled(curve, middle, 1.0, 1.0) < half:
+    while _distance(curve, middle, 1.0, 1.0) < half:
         middle += 1
-    while _travelled(curve, middle - 1, 1.0, 1.0) >= half:
+    while _distance(curve, middle - 1, 1.0, 1.0) >= half:
         middle -= 1
     return _get(curve, middle, THRESHOLD)
 
@@ -240,9 +240,8 @@ def _read_off(curve: Floats, rates: Floats, heights: Floats) -> None:
             vertex += 1
         true = curve[vertex, TRUE]
         if vertex + 1 < len(curve):
-            along = (false - curve[vertex, FALSE]) / (
-                curve[vertex + 1, FALSE] - curve[vertex, FALSE]
-            )
+            before, after = curve[vertex, FALSE], curve[vertex + 1, FALSE]
+            along = (false - before) / (after - before)
             true += along * (curve[vertex + 1, TRUE] - true)
         heights[index] = true / positives if negatives else math.nan
 
@@ -258,13 +257,13 @@ def _next_threshold(curve: Floats, vertex: int) -> float:
 
 
 @inline
-def _travelled(curve: Floats, vertex: int, up: float, across: float) -> float:
+def _distance(curve: Floats, vertex: int, up: float, across: float) -> float:
     return _get(curve, vertex, TRUE) * up + _get(curve, vertex, FALSE) * across
 
 
 @inline
 def _get(curve: Floats, vertex: int, column: int) -> float:
-    """An unsigned index spares the check for a negative one."""
+    """Read a cell. An unsigned index skips numba's check for a negative one."""
     value: float = curve[np.uintp(vertex), column]
     return value
 

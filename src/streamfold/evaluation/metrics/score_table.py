@@ -1,110 +1,81 @@
-"""One model's scores in every form and fold, as arrays and as the parts of a report."""
+"""Applies the formulas to one model's counts, and gives the scores as the parts of a report."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from streamfold.evaluation.metrics import ranks
-from streamfold.evaluation.metrics.entries import GUESSERS, MODEL
-from streamfold.evaluation.metrics.formulas import (
-    BY_CLASS,
-    MACRO,
-    NO_POSITIVE,
-    OVERALL,
-    RANKED,
-    SCORES,
-    WEIGHTED,
-    WIDTH,
-    score_tables,
-)
+from streamfold.evaluation.metrics.counts import LOSS, OUTCOMES, PREDICTED
+from streamfold.evaluation.metrics.prediction_log import MODEL, PREDICTORS
+from streamfold.evaluation.metrics.registry import CLASS_METRICS, METRICS, ClassCounts, mean
 from streamfold.schemas.arrays import Floats
+from streamfold.schemas.blocks import MISSING
 from streamfold.schemas.reports import ClassScores
 
-CUMULATIVE, WINDOW, FADING = range(3)
-NAMES = OVERALL + BY_CLASS
 _BANDS = ((0.2, "poor"), (0.4, "fair"), (0.6, "moderate"), (0.8, "good"))
+_IS_RIGHT = np.arange(OUTCOMES).reshape(-1, 1, 1, 1, 1) >> np.arange(PREDICTORS) & 1
+_MODEL_ONLY = np.where(np.arange(PREDICTORS) == MODEL, 1.0, np.nan)
 
 
-class Sheet(NamedTuple):
-    """Both arrays start with the axes [fold, form, guesser]. NaN stands for undefined."""
+class ScoreTable(ClassCounts):
+    """One model's scores, by [fold, form, predictor]. NaN stands for undefined."""
 
-    scores: Floats  # see `formulas`; the first columns are NAMES
-    per_class: Floats  # then [class, BY_CLASS]
+    @np.errstate(all="ignore")
+    def __init__(self, tables: Floats, ranked: Floats, positive: int | None, beta: float) -> None:
+        """Take count tables by [fold, form], and `ranks.measure` of the first forms."""
+        self._positive, self.beta = positive, beta
+        columns = np.ascontiguousarray(tables.transpose(3, 2, 0, 1))
+        outcomes = columns[:OUTCOMES, 1:, ..., None]
+        self.actual, self.right = outcomes.sum(0), (outcomes * _IS_RIGHT).sum(0)
+        predicted = columns[PREDICTED:LOSS].transpose(1, 2, 3, 0).copy()
+        self.predicted, self.shares = predicted[1:], predicted / predicted.sum(0)
+        self.samples = self.actual.sum(0)
+        self.log_loss = columns[LOSS, 0, ..., None] * _MODEL_ONLY
+        self.areas = np.full((ranks.ROC, *self.right.shape), np.nan)
+        areas = ranked[..., : ranks.ROC].transpose(3, 2, 0, 1)
+        self.areas[:, : ranked.shape[2], :, : ranked.shape[1], MODEL] = areas
 
-    @classmethod
-    def of(cls, tables: Floats, ranked: Floats, positive: int | None, beta: float) -> "Sheet":
-        """Score tables laid out by [fold, form], with `ranks.measure` of the first forms.
+    @np.errstate(all="ignore")
+    def __getitem__(self, name: str) -> Floats:
+        """Compute a metric. One by class is the positive class's, or else the macro average."""
+        if name in METRICS:
+            return METRICS[name](self)
+        scores = CLASS_METRICS[name](self)
+        if self._positive is None or self._positive == MISSING:
+            return mean(scores) * (1.0 if self._positive is None else np.nan)
+        return np.asarray(scores[self._positive])
 
-        With `positive` None, the headline is the macro average.
-        """
-        folds, forms, lines, _ = tables.shape
-        per_class = np.full((folds, forms, GUESSERS, lines - 1, WIDTH), np.nan)
-        per_class[:, : ranked.shape[1], MODEL, : ranked.shape[2], RANKED:] = ranked[
-            ..., : ranks.ROC
-        ]
-        scores = np.full((folds, forms, GUESSERS, SCORES), np.nan)
-        flat = (
-            array.reshape(folds * forms, *array.shape[2:]) for array in (tables, per_class, scores)
-        )
-        score_tables(next(flat), NO_POSITIVE if positive is None else positive, beta, *flat)
-        return cls(scores, per_class)
-
-    def metric(self, name: str) -> Floats:
-        """The model's cumulative score in each fold."""
-        return self.scores[:, CUMULATIVE, MODEL, NAMES.index(name)]
-
-    def by_fold(self) -> list[list[dict[str, Any]]]:
-        """For each fold and form, the arguments of the model's `Scores`."""
-        return [list(map(_fields, forms)) for forms in nullable(self.scores[:, :, MODEL])]
-
-    def means(self, guesser: int, forms: int) -> list[dict[str, Any]]:
-        """For each of the first forms, the arguments of a `Scores` averaged over folds."""
-        return list(map(_fields, nullable(mean(self.scores[:, :forms, guesser], axis=0))))
-
-    def class_means(self, classes: list[str]) -> list[dict[str, ClassScores]]:
-        forms = nullable(mean(self.per_class[:, :, MODEL], axis=0))
-        return [dict(zip(classes, map(_class_scores, form), strict=True)) for form in forms]
+    @np.errstate(all="ignore")
+    def all_scores(self) -> tuple[Floats, Floats]:
+        """Compute [fold, form, predictor, score] for `score_fields`, and the same by class."""
+        by_class = np.stack([formula(self) for formula in CLASS_METRICS.values()], axis=-1)
+        headline = np.stack([self[name] for name in (*METRICS, *CLASS_METRICS)], axis=-1)
+        averages = mean(by_class), mean(by_class, weights=self.actual[..., None])
+        return np.concatenate([headline, *averages], axis=-1), by_class
 
 
-def mean(values: Floats, axis: int) -> Floats:
-    """The mean of the values that are defined."""
-    if values.shape[axis] == 1:
-        return values.squeeze(axis)
-    defined = ~np.isnan(values)
-    with np.errstate(invalid="ignore"):
-        result: Floats = np.where(defined, values, 0.0).sum(axis) / defined.sum(axis)
-    return result
+def score_fields(scores: Floats) -> list[dict[str, Any]]:
+    """Turn each row of `all_scores` into the arguments of a `Scores`."""
+    names, width = (*METRICS, *CLASS_METRICS), len(CLASS_METRICS)
+    macro, weighted = class_scores(scores[:, -2 * width : -width]), class_scores(scores[:, -width:])
+    rows = [dict(zip(names, row, strict=False)) for row in nullable(scores)]
+    for fields, *averages in zip(rows, macro, weighted, strict=True):
+        fields["macro"], fields["weighted"] = averages
+        fields["kappa_band"] = kappa_band(fields["kappa"])
+    return rows
+
+
+def class_scores(scores: Floats) -> list[ClassScores]:
+    return [ClassScores(**dict(zip(CLASS_METRICS, row, strict=True))) for row in nullable(scores)]
 
 
 def nullable(values: Floats) -> Any:
-    """As nested lists, with None for what is undefined."""
+    """Convert to nested lists, with None for what is undefined."""
     return np.where(np.isfinite(values), values, np.array(None)).tolist()
 
 
 def kappa_band(kappa: float | None) -> str | None:
     if kappa is None:
         return None
-    for top, word in _BANDS:
-        # With a little slack, so that (0.8 - 0.5) / 0.5 is not taken to be above 0.6.
-        if kappa <= top + 1e-12:
-            return word
-    return "almost perfect"
-
-
-def _fields(row: list[float | None]) -> dict[str, Any]:
-    fields: dict[str, Any] = dict(zip(NAMES, row, strict=False))
-    fields["kappa_band"] = kappa_band(fields["kappa"])
-    fields["macro"] = _class_scores(row[MACRO:WEIGHTED])
-    fields["weighted"] = _class_scores(row[WEIGHTED:])
-    return fields
-
-
-def _class_scores(row: list[float | None]) -> ClassScores:
-    precision, recall, f_beta, auc, average_precision = row
-    return ClassScores(
-        precision=precision,
-        recall=recall,
-        f_beta=f_beta,
-        auc=auc,
-        average_precision=average_precision,
-    )
+    # A little slack, so that (0.8 - 0.5) / 0.5 is not taken to be above 0.6.
+    return next((word for top, word in _BANDS if kappa <= top + 1e-12), "almost perfect")

@@ -21,7 +21,7 @@ class Point(NamedTuple):
 
 
 def point_of(report: Report) -> Point:
-    """If a report had to omit its folds' windows, their mean stands in as a single fold."""
+    """Read a point from a report. If it omits the folds' windows, their mean is one fold."""
     models = {}
     for spec, model in report.models.items():
         folds = [_forms(fold, fold.window) for fold in model.folds if fold.window is not None]

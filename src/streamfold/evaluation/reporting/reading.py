@@ -2,17 +2,18 @@
 
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from streamfold.evaluation.comparison.pairs import Standing, Stretches, compare
+from streamfold.evaluation.comparison.pairs import ModelResults, Segments, compare
 from streamfold.evaluation.comparison.verdict import baseline_notes, listed, verdict
 from streamfold.evaluation.metrics import counts, ranks
-from streamfold.evaluation.metrics.entries import BASELINES, MODEL
+from streamfold.evaluation.metrics.accumulator import FoldSnapshot
 from streamfold.evaluation.metrics.positive import positive_class
-from streamfold.evaluation.metrics.score_table import CUMULATIVE, FADING, NAMES, WINDOW, Sheet, mean
-from streamfold.evaluation.metrics.tally import Snapshot
+from streamfold.evaluation.metrics.prediction_log import BASELINES, MODEL
+from streamfold.evaluation.metrics.registry import CUMULATIVE, FADING, WINDOW, mean
+from streamfold.evaluation.metrics.score_table import ScoreTable, class_scores, score_fields
 from streamfold.evaluation.reporting.points import METRICS, Point
 from streamfold.evaluation.reporting.trimming import trim
 from streamfold.evaluation.schemes import Scheme
@@ -34,11 +35,10 @@ from streamfold.schemas.reports import (
 # Closest at the low end, which is the part that matters when positives are rare.
 _FALSE_POSITIVE_RATES = np.arange(51) ** 2 / 2500
 _NO_RATES = np.zeros(0)
-_PLOTTED = np.array([NAMES.index(name) for name in METRICS])
 
 
-class ModelReading(NamedTuple):
-    folds: list[Snapshot]
+class ModelSnapshot(NamedTuple):
+    folds: list[FoldSnapshot]
     trained: Longs  # [folds]
     drift_count: int
     drifts: list[Drift]
@@ -47,38 +47,41 @@ class ModelReading(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Reading:
-    """Cheap to make, and valid for good. It keeps its block's scored samples in memory."""
+    """A report that is computed on demand. It keeps its block's scored samples in memory."""
 
     job: Job
     scheme: Scheme
     run: str
     marker: ReportMarker
     classes: list[str]
-    models: dict[str, ModelReading]
+    models: dict[str, ModelSnapshot]
 
     def point(self) -> Point:
-        """Just what learning curves need. The numbers are those of `report()`."""
+        """Compute only what learning curves need. The numbers are those of `report()`."""
         positive = positive_class(self.job, self.classes)
-        models, baselines, senior = {}, {}, self._senior()
+        models, baselines, oldest = {}, {}, self._oldest_model()
         for spec, model in self.models.items():
             tables = self._blank_tables(model, forms=2)
             for fold, own in zip(model.folds, tables, strict=True):
                 fold.count_cumulative(own[CUMULATIVE])
             ranked = self._ranked(model, self._headline_classes(positive), _NO_RATES)
-            scores = self._sheet(model, tables, ranked, positive).scores[..., _PLOTTED]
+            table = self._score_table(model, tables, ranked, positive)
+            scores = np.stack([table[name] for name in METRICS], axis=-1)
             models[spec] = scores[:, :, MODEL].copy()
-            if spec == senior:
+            if spec == oldest:
                 means = mean(scores[..., :2], axis=0)
-                baselines = {name: means[:, guesser].copy() for name, guesser in BASELINES.items()}
+                baselines = {
+                    name: means[:, predictor].copy() for name, predictor in BASELINES.items()
+                }
         drifts = {spec: model.drifts for spec, model in self.models.items()}
         return Point(self.marker.samples, models, baselines, drifts)
 
     def report(self) -> Report:
         positive = positive_class(self.job, self.classes)
-        models, sheets, standings = {}, {}, {}
+        models, scores, results = {}, {}, {}
         for spec, model in self.models.items():
-            models[spec], sheets[spec], standings[spec] = self._model_report(model, positive)
-        metric, ranking, comparisons = compare(self.scheme, standings)
+            models[spec], scores[spec], results[spec] = self._model_report(model, positive)
+        metric, ranking, comparisons = compare(self.scheme, results)
         report = Report(
             run=self.run,
             final=self.marker.final,
@@ -90,7 +93,7 @@ class Reading:
             classes=self.classes,
             positive=self.job.positive or (None if positive is None else self.classes[positive]),
             models=models,
-            baselines=_baselines(sheets[self._senior()]),
+            baselines=_baselines(scores[self._oldest_model()]),
             ranking=ranking,
             ranked_by=metric,
             comparisons=comparisons,
@@ -101,52 +104,66 @@ class Reading:
         return trim(report)
 
     def _model_report(
-        self, model: ModelReading, positive: int | None
-    ) -> tuple[ModelReport, Sheet, Standing]:
+        self, model: ModelSnapshot, positive: int | None
+    ) -> tuple[ModelReport, Floats, ModelResults]:
         totals = [fold.totals() for fold in model.folds]
         tables = self._blank_tables(model, forms=3)
         for part, own in zip(totals, tables, strict=True):
             own[CUMULATIVE], own[FADING] = part.cumulative, part.faded
         fits = len(self.classes) <= self._ranked_classes()
         ranked = self._ranked(model, range(len(self.classes) if fits else 0), _FALSE_POSITIVE_RATES)
-        sheet = self._sheet(model, tables, ranked, positive)
-        cumulative, window, fading = means = sheet.means(MODEL, forms=3)
-        for fields, per_class in zip(means, sheet.class_means(self.classes), strict=True):
-            fields["per_class"] = per_class
+        table = self._score_table(model, tables, ranked, positive)
+        scores, by_class = table.all_scores()
+        cumulative, window, fading = means = score_fields(mean(scores[:, :, MODEL]))
+        class_means = mean(by_class[:, :, :, MODEL], axis=1).swapaxes(0, 1)
+        for fields, rows in zip(means, class_means, strict=True):
+            fields["per_class"] = dict(zip(self.classes, class_scores(rows), strict=True))
         tested = [fold.tested for fold in model.folds]
-        folds = zip(sheet.by_fold(), tested, model.trained.tolist(), strict=True)
-        accuracy = mean(sheet.scores[:, CUMULATIVE, :, NAMES.index("accuracy")], axis=0).tolist()
+        by_fold = map(score_fields, scores[:, :, MODEL])
+        folds = zip(by_fold, tested, model.trained.tolist(), strict=True)
+        accuracy = mean(table["accuracy"][:, CUMULATIVE]).tolist()
         report = ModelReport(
             **cumulative,
             window=MeanScores(**window),
             fading=MeanScores(**fading),
-            folds=[_fold_report(*fold) for fold in folds],
+            folds=[
+                FoldReport(
+                    **whole,
+                    tested=count,
+                    trained=trained,
+                    window=Scores(**last),
+                    fading=Scores(**faded),
+                )
+                for (whole, last, faded), count, trained in folds
+            ],
             confusion=self._confusion([part.confusion for part in totals]),
             roc=self._roc(ranked[:, CUMULATIVE], positive),
             beats={
-                name: accuracy[MODEL] > accuracy[guesser] if any(tested) else None
-                for name, guesser in BASELINES.items()
+                name: accuracy[MODEL] > accuracy[predictor] if any(tested) else None
+                for name, predictor in BASELINES.items()
             },
             drift_count=model.drift_count,
             drifts=model.drifts,
         )
-        stretches = [Stretches(part.stretches, part.shift) for part in totals]
-        by_fold = {name: sheet.metric(name) for name in ("accuracy", "kappa")}
-        return report, sheet, Standing(tested, by_fold, reduce(Stretches.plus, stretches))
+        segments = [Segments(part.stretches, part.shift) for part in totals]
+        compared = {name: table[name][:, CUMULATIVE, MODEL] for name in ("accuracy", "kappa")}
+        return report, scores, ModelResults(tested, compared, reduce(Segments.plus, segments))
 
-    def _blank_tables(self, model: ModelReading, forms: int) -> Floats:
-        return np.zeros((len(model.folds), forms, *model.folds[0].summary.totals.cumulative.shape))
+    def _blank_tables(self, model: ModelSnapshot, forms: int) -> Floats:
+        return np.zeros(
+            (len(model.folds), forms, *model.folds[0].aggregate.totals.cumulative.shape)
+        )
 
-    def _sheet(
-        self, model: ModelReading, tables: Floats, ranked: Floats, positive: int | None
-    ) -> Sheet:
+    def _score_table(
+        self, model: ModelSnapshot, tables: Floats, ranked: Floats, positive: int | None
+    ) -> ScoreTable:
         """Count the windows into the tables, and score them without classes that came later."""
         for fold, own in zip(model.folds, tables, strict=True):
             fold.count_window(own[WINDOW])
         known = np.ascontiguousarray(tables[:, :, : 1 + len(self.classes)])
-        return Sheet.of(known, ranked, positive, self.job.beta)
+        return ScoreTable(known, ranked, positive, self.job.beta)
 
-    def _ranked(self, model: ModelReading, classes: range, rates: Floats) -> Floats:
+    def _ranked(self, model: ModelSnapshot, classes: range, rates: Floats) -> Floats:
         """[fold, cumulative and window, class, `ranks.measure`]; NaN for other classes."""
         ranked = np.full((len(model.folds), 2, classes.stop, ranks.ROC + len(rates)), np.nan)
         for fold, own in zip(model.folds, ranked, strict=True):
@@ -194,27 +211,16 @@ class Reading:
         return range(len(self.classes)) if positive is None else range(positive, positive + 1)
 
     def _ranked_classes(self) -> int:
-        return next(iter(self.models.values())).folds[0].memory.ranked_classes
+        return next(iter(self.models.values())).folds[0].retention.ranked_classes
 
-    def _senior(self) -> str:
-        """The model that has been in the job longest. The baselines are scored on its samples."""
+    def _oldest_model(self) -> str:
+        """Find the model that has been in the job longest. Baselines are scored on its samples."""
         return max(self.models, key=lambda spec: sum(f.tested for f in self.models[spec].folds))
 
 
-def _baselines(sheet: Sheet) -> dict[str, BaselineReport]:
+def _baselines(scores: Floats) -> dict[str, BaselineReport]:
     reports = {}
-    for name, guesser in BASELINES.items():
-        cumulative, window = sheet.means(guesser, forms=2)
+    for name, predictor in BASELINES.items():
+        cumulative, window = score_fields(mean(scores[:, :FADING, predictor]))
         reports[name] = BaselineReport(**cumulative, window=Scores(**window))
     return reports
-
-
-def _fold_report(forms: list[dict[str, Any]], tested: int, trained: int) -> FoldReport:
-    cumulative, window, fading = forms
-    return FoldReport(
-        **cumulative,
-        tested=tested,
-        trained=trained,
-        window=Scores(**window),
-        fading=Scores(**fading),
-    )

@@ -57,12 +57,12 @@ def _leave_out(report: Report) -> Iterator[str]:
 
 
 def _size(report: Report) -> int:
-    """Without the parts that vary from run to run, so that all runs leave out the same."""
+    """Measure a report without the parts that vary between runs, so that all omit the same."""
     steady = msgspec.structs.replace(report, run="", rejected=0, counts=Counts(), sizes={})
     return len(msgspec.json.encode(steady))
 
 
 def _commonest(counts: dict[str, int]) -> dict[str, int]:
-    """Names are cut short, as a JSON key may be nearly as long as a record."""
+    """Keep the commonest names. They are cut short, as a JSON key may be very long."""
     ordered = sorted(counts.items(), key=lambda item: (-item[1], item[0]))
     return {name[:200]: count for name, count in ordered[:_NAMES_KEPT]}

@@ -1,14 +1,14 @@
-"""All that score keeps about one model."""
+"""Scores one model in all its folds."""
 
 from bisect import bisect_right
 
 import msgspec
 import numpy as np
 
-from streamfold.evaluation.metrics.entries import Rule, Truth
-from streamfold.evaluation.metrics.pending_votes import Waiting
-from streamfold.evaluation.metrics.tally import Memory, Tally
-from streamfold.evaluation.reporting.reading import ModelReading
+from streamfold.evaluation.metrics.accumulator import Accumulator, Retention
+from streamfold.evaluation.metrics.pending_votes import PendingVotes
+from streamfold.evaluation.metrics.prediction_log import BlockLabels, DecisionRule
+from streamfold.evaluation.reporting.reading import ModelSnapshot
 from streamfold.schemas.arrays import Flags, Floats, Longs, State
 from streamfold.schemas.blocks import BlockInfo, VoteSum
 from streamfold.schemas.reports import Drift, ModelSize
@@ -17,32 +17,34 @@ from streamfold.schemas.reports import Drift, ModelSize
 _DRIFTS_LISTED = 100
 
 
-class Scorecard:
-    def __init__(self, memory: Memory, folds: int) -> None:
-        self._memory = memory
-        self._tallies = [Tally(memory) for _ in range(folds)]
-        self._waiting = Waiting()
+class ModelScorer:
+    def __init__(self, retention: Retention, folds: int) -> None:
+        self._retention = retention
+        self._accumulators = [Accumulator(retention) for _ in range(folds)]
+        self._waiting = PendingVotes()
         self._drift_count = 0
         self._drifts: list[Drift] = []
         # What each fold of the job had learnt when this model joined it.
         self._missed: Longs | None = None
 
-    def process(self, info: BlockInfo, vote_sums: list[VoteSum], rule: Rule) -> list[ModelReading]:
-        """Score a block from the summed votes of each role, and return a reading per marker."""
-        folds = len(self._tallies)
+    def process(
+        self, info: BlockInfo, vote_sums: list[VoteSum], rule: DecisionRule
+    ) -> list[ModelSnapshot]:
+        """Score a block from the summed votes of each role, and return a snapshot per marker."""
+        folds = len(self._accumulators)
         if self._missed is None:
             self._missed = info.trained_before[:folds].copy()
         if info.restart:
             origin = int(info.sample[0]) if len(info.sample) else 0
-            self._tallies = [Tally(self._memory, origin) for _ in range(folds)]
-        truth = Truth(info.sample, info.label, info.majority, info.previous)
+            self._accumulators = [Accumulator(self._retention, origin) for _ in range(folds)]
+        labels = BlockLabels(info.sample, info.label, info.majority, info.previous)
         marker_rows = [marker.row for marker in info.markers]
         score, votes = self._due(info, [vote_sum.votes for vote_sum in vote_sums[:folds]])
         snapshots = []
-        for tally, scored, made in zip(self._tallies, score, votes, strict=True):
+        for accumulator, scored, made in zip(self._accumulators, score, votes, strict=True):
             rows = scored.nonzero()[0]
             snapshots.append(
-                tally.add(truth, rows, made, rule, rows.searchsorted(marker_rows).tolist())
+                accumulator.add(labels, rows, made, rule, rows.searchsorted(marker_rows).tolist())
             )
         drifts = self._note_drifts(info, vote_sums[:folds])
         if not info.markers:
@@ -53,7 +55,7 @@ class Scorecard:
         )
         trained = info.trained[:, :folds] - self._missed
         return [
-            ModelReading(
+            ModelSnapshot(
                 [fold[marker] for fold in snapshots], trained[marker], *drifts[marker], size
             )
             for marker in range(len(info.markers))
@@ -61,7 +63,7 @@ class Scorecard:
 
     def state(self) -> State:
         return {
-            "folds": [tally.state() for tally in self._tallies],
+            "folds": [accumulator.state() for accumulator in self._accumulators],
             "waiting": self._waiting.state(),
             "drift_count": self._drift_count,
             "drifts": msgspec.to_builtins(self._drifts),
@@ -69,8 +71,8 @@ class Scorecard:
         }
 
     def restore(self, state: State) -> None:
-        for tally, stored in zip(self._tallies, state["folds"], strict=True):
-            tally.restore(stored)
+        for accumulator, stored in zip(self._accumulators, state["folds"], strict=True):
+            accumulator.restore(stored)
         self._waiting.restore(state["waiting"])
         self._drift_count = state["drift_count"]
         self._drifts = msgspec.convert(state["drifts"], list[Drift])

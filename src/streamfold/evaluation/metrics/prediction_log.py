@@ -1,4 +1,4 @@
-"""Votes to predictions, and scored predictions to entries in a log."""
+"""Turns votes into predictions, and appends the scored ones to a log."""
 
 from typing import NamedTuple, TypeAlias
 
@@ -10,25 +10,25 @@ from streamfold.compiled.math import log as logarithm
 from streamfold.schemas.arrays import Floats, Ints, Longs
 from streamfold.schemas.blocks import MISSING
 
-# Who guesses: the model, and the two baselines.
+# The predictors: the model, and the two baselines.
 MODEL, MAJORITY, PREVIOUS = range(3)
-GUESSERS = 3
+PREDICTORS = 3
 BASELINES = {"majority": MAJORITY, "no-change": PREVIOUS}
-LABEL = GUESSERS
+LABEL = PREDICTORS
 
 # As in scikit-learn, so that one confident mistake does not make log loss infinite.
 _LEAST_PROBABILITY = float(np.finfo(np.float64).eps)
 
 
-class Rule(NamedTuple):
+class DecisionRule(NamedTuple):
     """Predict `positive` from this probability up. If it is MISSING, the likeliest class wins."""
 
     positive: int = MISSING
     threshold: float = 0.5
 
 
-class Truth(NamedTuple):
-    """A block's labels and its baselines' guesses."""
+class BlockLabels(NamedTuple):
+    """A block's labels and its baselines' predictions."""
 
     sample: Longs
     label: Ints
@@ -36,18 +36,18 @@ class Truth(NamedTuple):
     previous: Ints
 
 
-class Log(NamedTuple):
+class Entries(NamedTuple):
     """Scored predictions, oldest first. An entry is one place along the last axis."""
 
     sample: Longs
     loss: Floats
-    codes: NDArray[np.int16]  # a row for each guesser, then LABEL
+    codes: NDArray[np.int16]  # a row for each predictor, then LABEL
     # A row for each ranked class: its probability's bits, then one bit that is set if it was the
     # label. As integers these sort as the probabilities do, and nothing is rounded.
     keys: Longs
 
     @classmethod
-    def empty(cls, ranked: int, room: int) -> "Log":
+    def empty(cls, ranked: int, room: int) -> "Entries":
         codes, keys = np.empty((LABEL + 1, room), np.int16), np.empty((ranked, room), np.int64)
         return cls(np.empty(room, np.int64), np.empty(room), codes, keys)
 
@@ -57,17 +57,19 @@ _Votes: TypeAlias = Floats | tuple[float, float]
 
 
 @kernel
-def decide(votes: Floats, rule: Rule, probabilities: Floats, predicted: Ints) -> None:
+def decide(votes: Floats, rule: DecisionRule, probabilities: Floats, predicted: Ints) -> None:
     for row in range(len(votes)):
-        most, rest = _lead(votes[row])
+        most, rest = _largest_and_rest(votes[row])
         predicted[row] = _winner(votes[row], most, rest, rule)
         for code in range(votes.shape[1]):
             probabilities[row, code] = _probability(votes[row, code], most, rest)
 
 
-def append(log: Log, end: int, truth: Truth, rows: Longs, votes: Floats, rule: Rule) -> None:
+def append(
+    log: Entries, end: int, labels: BlockLabels, rows: Longs, votes: Floats, rule: DecisionRule
+) -> None:
     """Write entries from `end` on. Row i of `votes` is the prediction for row `rows[i]`."""
-    _append_truth(log, end, truth, rows)
+    _append_labels(log, end, labels, rows)
     if votes.shape[1] == 2 and rule.positive == MISSING:
         _append_pairs(log, end, votes.ravel())
     else:
@@ -75,39 +77,41 @@ def append(log: Log, end: int, truth: Truth, rows: Longs, votes: Floats, rule: R
 
 
 @kernel
-def _append_truth(log: Log, end: int, truth: Truth, rows: Longs) -> None:
-    if len(rows) == len(truth.label):
+def _append_labels(log: Entries, end: int, labels: BlockLabels, rows: Longs) -> None:
+    if len(rows) == len(labels.label):
         for row in range(len(rows)):
-            _copy_truth(log, np.uintp(end + row), truth, row)
+            _copy_labels(log, np.uintp(end + row), labels, row)
     else:
         for scored in range(len(rows)):
-            _copy_truth(log, np.uintp(end + scored), truth, rows[scored])
+            _copy_labels(log, np.uintp(end + scored), labels, rows[scored])
 
 
 @inline
-def _copy_truth(log: Log, place: np.uintp, truth: Truth, row: int) -> None:
-    log.sample[place], log.codes[LABEL, place] = truth.sample[row], truth.label[row]
-    log.codes[MAJORITY, place] = truth.majority[row]
-    log.codes[PREVIOUS, place] = truth.previous[row]
+def _copy_labels(log: Entries, place: np.uintp, labels: BlockLabels, row: int) -> None:
+    log.sample[place], log.codes[LABEL, place] = labels.sample[row], labels.label[row]
+    log.codes[MAJORITY, place] = labels.majority[row]
+    log.codes[PREVIOUS, place] = labels.previous[row]
 
 
 @kernel
-def _append_votes(log: Log, end: int, votes: Floats, rule: Rule) -> None:
+def _append_votes(log: Entries, end: int, votes: Floats, rule: DecisionRule) -> None:
     for row in range(len(votes)):
         _complete(log, np.uintp(end + row), votes[row], len(log.keys), rule)
 
 
 @kernel
-def _append_pairs(log: Log, end: int, votes: Floats) -> None:
-    """The same for the commonest case. Given constants, the compiler makes vector code."""
+def _append_pairs(log: Entries, end: int, votes: Floats) -> None:
+    """Append votes on two classes. With constant sizes, the compiler vectorises the loop."""
     for row in range(len(votes) // 2):
         pair = votes[2 * row], votes[2 * row + 1]
-        _complete(log, np.uintp(end + row), pair, 2, Rule(MISSING, 0.5))
+        _complete(log, np.uintp(end + row), pair, 2, DecisionRule(MISSING, 0.5))
 
 
 @inline
-def _complete(log: Log, place: np.uintp, votes: _Votes, ranked: int, rule: Rule) -> None:
-    most, rest = _lead(votes)
+def _complete(
+    log: Entries, place: np.uintp, votes: _Votes, ranked: int, rule: DecisionRule
+) -> None:
+    most, rest = _largest_and_rest(votes)
     label, given = log.codes[LABEL, place], 0.0
     for code in range(len(votes)):
         probability = _probability(votes[code], most, rest)
@@ -119,8 +123,8 @@ def _complete(log: Log, place: np.uintp, votes: _Votes, ranked: int, rule: Rule)
 
 
 @inline
-def _lead(votes: _Votes) -> tuple[float, float]:
-    """The largest vote, and the sum of the others."""
+def _largest_and_rest(votes: _Votes) -> tuple[float, float]:
+    """Return the largest vote, and the sum of the others."""
     most = rest = 0.0
     for code in range(len(votes)):
         most, rest = max(most, votes[code]), rest + min(most, votes[code])
@@ -129,17 +133,15 @@ def _lead(votes: _Votes) -> tuple[float, float]:
 
 @inline
 def _probability(vote: float, most: float, rest: float) -> float:
-    """A class with more than half gets 1 less the others' share, which `ranks` relies on."""
+    """Normalise a vote. Above a half it is exactly 1 - the others' share, as `ranks` needs."""
     share = min(vote, rest) / (most + rest) if most > 0.0 else 0.0
     return 1.0 - share if vote > rest else share
 
 
 @inline
-def _winner(votes: _Votes, most: float, rest: float, rule: Rule) -> int:
-    if (
-        rule.positive != MISSING
-        and _probability(votes[rule.positive], most, rest) >= rule.threshold
-    ):
+def _winner(votes: _Votes, most: float, rest: float, rule: DecisionRule) -> int:
+    positive, threshold = rule
+    if positive != MISSING and _probability(votes[positive], most, rest) >= threshold:
         return rule.positive
     winner, best = MISSING, 0.0
     for code in range(len(votes)):

@@ -1,15 +1,14 @@
 """The scored predictions of one model in one fold.
 
-They are appended to a log, and absorbed into a summary at fixed counts. Neither a written entry
-nor a summary ever changes. So a reading is just a reference to both, and costs nothing until its
-scores are asked for.
+They are appended to a log, and absorbed into an aggregate at fixed counts. Neither a written entry
+nor an aggregate ever changes, so a snapshot is just a reference to both.
 """
 
 from typing import NamedTuple
 
 from streamfold.evaluation.metrics import ranks
 from streamfold.evaluation.metrics.counts import Totals, count
-from streamfold.evaluation.metrics.entries import Log, Rule, Truth, append
+from streamfold.evaluation.metrics.prediction_log import BlockLabels, DecisionRule, Entries, append
 from streamfold.schemas.arrays import Floats, Longs, State
 
 # Samples absorbed at once. Short batches keep the frequent early reports cheap.
@@ -18,8 +17,8 @@ _SHORTEST_BATCH, _LONGEST_BATCH = 4096, 16384
 _RANK_BYTES = 256 << 20
 
 
-class Memory(NamedTuple):
-    """How much a tally remembers."""
+class Retention(NamedTuple):
+    """Limits on what an accumulator keeps."""
 
     window: int
     fading: float
@@ -27,32 +26,32 @@ class Memory(NamedTuple):
     ranked_classes: int  # those after this many have no AUC
 
     @classmethod
-    def of(cls, window: int, fading: float, folds: int) -> "Memory":
+    def of(cls, window: int, fading: float, folds: int) -> "Retention":
         batch = max(_SHORTEST_BATCH, _LONGEST_BATCH // folds)
         per_class = 8 * (2 * max(window, batch) + 3 * ranks.MOST_VERTICES)
         return cls(window, fading, batch, max(2, _RANK_BYTES // (folds * per_class)))
 
 
-class Summary(NamedTuple):
+class Aggregate(NamedTuple):
     samples: int
     totals: Totals
-    digest: ranks.Digest
+    sketch: ranks.Sketch
 
 
-class Snapshot(NamedTuple):
-    """A tally at one moment."""
+class FoldSnapshot(NamedTuple):
+    """An accumulator at one moment."""
 
-    memory: Memory
-    summary: Summary
-    log: Log
+    retention: Retention
+    aggregate: Aggregate
+    log: Entries
     end: int  # in the log
     tested: int
 
     def totals(self) -> Totals:
-        return self.summary.totals.plus(self.log, self._unabsorbed, self.memory.fading)
+        return self.aggregate.totals.plus(self.log, self._unabsorbed, self.retention.fading)
 
     def count_cumulative(self, table: Floats) -> None:
-        table[:] = self.summary.totals.cumulative
+        table[:] = self.aggregate.totals.cumulative
         count(table, self.log, self._unabsorbed.start, self.end)
 
     def count_window(self, blank: Floats) -> None:
@@ -62,33 +61,38 @@ class Snapshot(NamedTuple):
         """Write what `ranks.measure` gives for these classes, in both forms."""
         keys = self.log.keys[classes.start : classes.stop]
         ranks.measure(
-            self.summary.digest, classes.start, keys[:, self._unabsorbed], rates, cumulative
+            self.aggregate.sketch, classes.start, keys[:, self._unabsorbed], rates, cumulative
         )
-        ranks.measure(ranks.NO_DIGEST, 0, keys[:, self._window], rates, window)
+        ranks.measure(ranks.NO_SKETCH, 0, keys[:, self._window], rates, window)
 
     @property
     def _unabsorbed(self) -> slice:
-        return slice(self.end - (self.tested - self.summary.samples), self.end)
+        return slice(self.end - (self.tested - self.aggregate.samples), self.end)
 
     @property
     def _window(self) -> slice:
-        return slice(self.end - min(self.tested, self.memory.window), self.end)
+        return slice(self.end - min(self.tested, self.retention.window), self.end)
 
 
-class Tally:
-    def __init__(self, memory: Memory, origin: int = 0) -> None:
-        self._memory = memory
-        self._summary = Summary(0, Totals.blank(origin), ranks.NO_DIGEST)
-        self._log = Log.empty(0, 0)
+class Accumulator:
+    def __init__(self, retention: Retention, origin: int = 0) -> None:
+        self._retention = retention
+        self._aggregate = Aggregate(0, Totals.blank(origin), ranks.NO_SKETCH)
+        self._log = Entries.empty(0, 0)
         self._end = 0
         self._tested = 0
 
     def add(
-        self, truth: Truth, rows: Longs, votes: Floats, rule: Rule, markers: list[int]
-    ) -> list[Snapshot]:
+        self,
+        labels: BlockLabels,
+        rows: Longs,
+        votes: Floats,
+        rule: DecisionRule,
+        markers: list[int],
+    ) -> list[FoldSnapshot]:
         """Score these rows of a block, with a snapshot after each count of them in `markers`."""
         self._make_room(*votes.shape)
-        append(self._log, self._end, truth, rows, votes, rule)
+        append(self._log, self._end, labels, rows, votes, rule)
         start = self._end
         snapshots = [self._advance(start + marker) for marker in markers]
         self._advance(start + len(rows))
@@ -97,52 +101,54 @@ class Tally:
     def state(self) -> State:
         return {
             "tested": self._tested,
-            "absorbed": self._summary.samples,
-            "totals": self._summary.totals._asdict(),
-            "digest": self._summary.digest._asdict(),
+            "absorbed": self._aggregate.samples,
+            "totals": self._aggregate.totals._asdict(),
+            "digest": self._aggregate.sketch._asdict(),
             "log": {name: part.copy() for name, part in self._live()._asdict().items()},
         }
 
     def restore(self, state: State) -> None:
-        totals, digest = Totals(**state["totals"]), ranks.Digest(**state["digest"])
-        self._summary = Summary(state["absorbed"], totals, digest)
-        self._log = Log(**state["log"])
+        totals, sketch = Totals(**state["totals"]), ranks.Sketch(**state["digest"])
+        self._aggregate = Aggregate(state["absorbed"], totals, sketch)
+        self._log = Entries(**state["log"])
         self._end, self._tested = len(self._log.loss), state["tested"]
 
-    def _advance(self, end: int) -> Snapshot:
+    def _advance(self, end: int) -> FoldSnapshot:
         self._tested += end - self._end
         self._end = end
         while True:
-            absorbed, totals, digest = self._summary
-            size = min(max(absorbed // 8, _SHORTEST_BATCH), self._memory.longest_batch)
+            absorbed, totals, sketch = self._aggregate
+            size = min(max(absorbed // 8, _SHORTEST_BATCH), self._retention.longest_batch)
             if absorbed + size > self._tested:
-                return Snapshot(self._memory, self._summary, self._log, end, self._tested)
+                return FoldSnapshot(self._retention, self._aggregate, self._log, end, self._tested)
             first = end - (self._tested - absorbed)
             batch = slice(first, first + size)
-            self._summary = Summary(
+            self._aggregate = Aggregate(
                 absorbed + size,
-                totals.plus(self._log, batch, self._memory.fading),
-                ranks.absorbed(digest, self._log.keys[:, batch]),
+                totals.plus(self._log, batch, self._retention.fading),
+                ranks.absorbed(sketch, self._log.keys[:, batch]),
             )
 
-    def _live(self) -> Log:
+    def _live(self) -> Entries:
         """The entries that are in the window, or not yet absorbed."""
-        kept = max(min(self._tested, self._memory.window), self._tested - self._summary.samples)
+        kept = max(
+            min(self._tested, self._retention.window), self._tested - self._aggregate.samples
+        )
         live, (sample, loss, codes, keys) = slice(self._end - kept, self._end), self._log
-        return Log(sample[live], loss[live], codes[:, live], keys[:, live])
+        return Entries(sample[live], loss[live], codes[:, live], keys[:, live])
 
     def _make_room(self, added: int, classes: int) -> None:
-        """A full log is replaced, not reused, for snapshots may still refer to it."""
-        ranked = min(classes, self._memory.ranked_classes)
-        absorbed, totals, digest = self._summary
+        """Make room for entries. A full log is replaced, since snapshots may still refer to it."""
+        ranked = min(classes, self._retention.ranked_classes)
+        absorbed, totals, sketch = self._aggregate
         if classes >= len(totals.cumulative):
-            digest = digest.widened(ranked, absorbed)
-            self._summary = Summary(absorbed, totals.widened(classes), digest)
+            sketch = sketch.widened(ranked, absorbed)
+            self._aggregate = Aggregate(absorbed, totals.widened(classes), sketch)
         if self._end + added <= len(self._log.loss) and ranked == len(self._log.keys):
             return
         live = self._live()
         self._end = end = len(live.loss)
-        self._log = log = Log.empty(ranked, end + max(added, end))
+        self._log = log = Entries.empty(ranked, end + max(added, end))
         log.sample[:end], log.loss[:end], log.codes[:, :end] = live.sample, live.loss, live.codes
         log.keys[: len(live.keys), :end] = live.keys
         log.keys[len(live.keys) :, :end] = 0

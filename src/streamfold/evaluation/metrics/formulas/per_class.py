@@ -1,0 +1,37 @@
+"""Metrics of each class against the rest, and the means of the recalls."""
+
+import numpy as np
+
+from streamfold.evaluation.metrics.registry import ClassCounts, class_metric, mean, metric
+from streamfold.schemas.arrays import Floats
+
+
+@class_metric
+def precision(counts: ClassCounts) -> Floats:
+    """The share of the predictions of a class that were right."""
+    return counts.right / counts.predicted
+
+
+@class_metric
+def recall(counts: ClassCounts) -> Floats:
+    """The share of the samples of a class that were found."""
+    return counts.right / counts.actual
+
+
+@class_metric
+def f_beta(counts: ClassCounts) -> Floats:
+    """(1 + β²) PR / (β² P + R), of precision P and recall R (van Rijsbergen, 1979)."""
+    square = counts.beta * counts.beta
+    return (1 + square) * counts.right / (square * counts.actual + counts.predicted)
+
+
+@metric
+def balanced_accuracy(counts: ClassCounts) -> Floats:
+    """The arithmetic mean of the recalls."""
+    return mean(recall(counts))
+
+
+@metric
+def g_mean(counts: ClassCounts) -> Floats:
+    """The geometric mean of the recalls (Kubat and Matwin, 1997)."""
+    return np.exp(mean(np.log(recall(counts))))
