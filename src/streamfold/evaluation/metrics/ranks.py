@@ -59,7 +59,7 @@ def absorbed(sketch: Sketch, keys: Longs) -> Sketch:
         combined.view(np.uint64).sort()
         _absorb(sketch, combined, True, _scratch(keys), result)
     else:
-        _absorb(sketch, _sorted(keys), False, _scratch(keys), result)
+        _absorb(sketch, np.sort(keys), False, _scratch(keys), result)
     return Sketch(result.starts, result.vertices[: result.starts[-1]])
 
 
@@ -69,13 +69,7 @@ def measure(sketch: Sketch, first: int, keys: Longs, rates: Floats, scores: Floa
     The scores are over the keys and the sketch together, unless that is NO_SKETCH. The ROC curve
     is read at the false positive `rates`, which ascend. NaN is undefined.
     """
-    _measure(sketch.starts[first:], sketch.vertices, _sorted(keys), rates, _scratch(keys), scores)
-
-
-def _sorted(keys: Longs) -> Longs:
-    copy = keys.copy()
-    copy.sort()
-    return copy
+    _measure(sketch.starts[first:], sketch.vertices, np.sort(keys), rates, _scratch(keys), scores)
 
 
 def _scratch(keys: Longs) -> Floats:

@@ -1,5 +1,7 @@
 """Metrics of each class against the rest, and the means of the recalls."""
 
+import math
+
 import numpy as np
 
 from streamfold.evaluation.metrics.registry import ClassCounts, class_metric, mean, metric
@@ -34,4 +36,6 @@ def balanced_accuracy(counts: ClassCounts) -> Floats:
 @metric
 def g_mean(counts: ClassCounts) -> Floats:
     """The geometric mean of the recalls (Kubat and Matwin, 1997)."""
-    return np.exp(mean(np.log(recall(counts))))
+    # numpy's own log and exp differ in the last bit from one processor to another.
+    logs = np.vectorize(lambda x: math.log(x) if x else -math.inf, [float])(recall(counts))
+    return np.asarray(np.vectorize(math.exp, [float])(mean(logs)))
