@@ -31,25 +31,36 @@ class Roles(NamedTuple):
 
 
 class Scheme(Options, frozen=True):
-    # Why route keeps rows and sends them a second time, if it does.
-    sends_again: ClassVar[Literal["to test", "to train", None]] = None
+    # Whether fold 0 learns each label as it comes, so that it can also be served and saved.
+    learns_every_label: ClassVar[bool] = False
+    # Whether it reserves samples that nothing may learn, and scores them afresh at each report.
+    reserves: ClassVar[bool] = False
+    # Whether training waits until a chunk of `kept_samples` labels is complete.
+    trains_in_chunks: ClassVar[bool] = False
 
     @property
     def folds(self) -> int:
         return 1
 
     @property
-    def tests_disjoint(self) -> bool:
-        """Whether the folds of a group never test on the same sample, as fold tests require."""
-        return False
+    def kept_samples(self) -> int:
+        """The most samples of the stream that route keeps, to send them again."""
+        return 0
+
+    @property
+    def test_file(self) -> str | None:
+        return None
+
+    @property
+    def fold_test(self) -> str | None:
+        """The significance test over folds. None is valid where folds share test samples."""
+        return None
 
     def roles(self, key: int, samples: Longs) -> Roles:
         """The roles of samples as they arrive. They depend on nothing but the sample numbers."""
         shape = (self.folds, len(samples))
         roles = Roles(np.zeros(shape, np.bool_), np.zeros(shape, np.uint8))
         self._fill(roles, key, samples)
-        if getattr(self, "test", None) == "all":
-            roles.tested[:] = True
         return roles
 
     def _fill(self, roles: Roles, key: int, samples: Longs) -> None:
@@ -59,21 +70,30 @@ class Scheme(Options, frozen=True):
 class Prequential(Scheme, frozen=True):
     """Test on each sample, then train on it."""
 
+    learns_every_label = True
+
     def _fill(self, roles: Roles, key: int, samples: Longs) -> None:
-        roles.tested[:] = True
-        roles.repeats[:] = 1
+        roles.tested[:] = roles.repeats[:] = True
 
 
 class Holdout(Scheme, frozen=True):
     """Never learn a reserved set, and score it afresh at every report."""
 
-    sends_again = "to test"
+    reserves = True
 
     file: Annotated[str | None, Meta(description="A file that holds the set.")] = None
     share: Annotated[
         float, Meta(gt=0, lt=1, description="Without a file, the share of the stream to reserve.")
     ] = 0.2
     size: SetSize = 1000
+
+    @property
+    def kept_samples(self) -> int:
+        return 0 if self.file else self.size
+
+    @property
+    def test_file(self) -> str | None:
+        return self.file
 
     def _fill(self, roles: Roles, key: int, samples: Longs) -> None:
         _train_unreserved(roles, key, samples, 0.0 if self.file else self.share)
@@ -82,17 +102,19 @@ class Holdout(Scheme, frozen=True):
 class Chunks(Scheme, frozen=True):
     """Test on a whole chunk, then train on it."""
 
-    sends_again = "to train"
+    trains_in_chunks = True
 
     size: SetSize = 1000
+
+    @property
+    def kept_samples(self) -> int:
+        return self.size
 
     def _fill(self, roles: Roles, key: int, samples: Longs) -> None:
         roles.tested[:] = True
 
 
-class Split(Scheme, frozen=True):
-    """One sample in k tests all k learners; any other trains one of them."""
-
+class _Distributed(Scheme, frozen=True):
     k: Folds = 10
     test: Tested = "own"
 
@@ -100,16 +122,23 @@ class Split(Scheme, frozen=True):
     def folds(self) -> int:
         return self.k
 
+    def roles(self, key: int, samples: Longs) -> Roles:
+        roles = super().roles(key, samples)
+        roles.tested[:] |= self.test == "all"
+        return roles
+
+
+class Split(_Distributed, frozen=True):
+    """One sample in k tests all k learners; any other trains one of them."""
+
     def _fill(self, roles: Roles, key: int, samples: Longs) -> None:
         _split(roles, key, samples)
 
 
-class Cross(Scheme, frozen=True):
+class Cross(_Distributed, frozen=True):
     """Each sample tests one of k learners and trains the others. Fold f is in group f // k."""
 
-    k: Folds = 10
     c: Annotated[int, Meta(ge=1, le=FOLDS // 2, description="Independent groups.")] = 1
-    test: Tested = "own"
 
     def __post_init__(self) -> None:
         if self.folds > FOLDS:
@@ -120,6 +149,12 @@ class Cross(Scheme, frozen=True):
         return self.k * self.c
 
     @property
+    def fold_test(self) -> str | None:
+        if self.test == "all":
+            return None
+        return "wilcoxon" if self.c == 1 else "5x2-f" if (self.k, self.c) == (2, 5) else None
+
+    @property
     def tests_disjoint(self) -> bool:
         return self.test == "own"
 
@@ -128,15 +163,8 @@ class Cross(Scheme, frozen=True):
         _cross(roles, key, samples, self.k)
 
 
-class Bootstrap(Scheme, frozen=True):
+class Bootstrap(_Distributed, frozen=True):
     """Each of k learners trains with a Poisson(1) weight; those that drew 0 are tested."""
-
-    k: Folds = 10
-    test: Tested = "own"
-
-    @property
-    def folds(self) -> int:
-        return self.k
 
     def _fill(self, roles: Roles, key: int, samples: Longs) -> None:
         _bootstrap(roles, key, samples)

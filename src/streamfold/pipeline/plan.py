@@ -4,12 +4,13 @@ from collections import Counter, defaultdict
 from typing import NamedTuple
 
 import msgspec
+import numpy as np
 
 from streamfold.compiled.random import derive_key
 from streamfold.errors import StreamfoldError
-from streamfold.evaluation.schemes import Prequential, resolve_scheme
+from streamfold.evaluation.schemes import resolve_scheme
 from streamfold.learners.catalog import Model, resolve_model
-from streamfold.schemas.arrays import State
+from streamfold.schemas.arrays import Floats, State
 from streamfold.schemas.features import Schema
 from streamfold.schemas.job import Job, is_topic
 from streamfold.streams.columns.names import class_name
@@ -61,7 +62,7 @@ class Plan:
         self.served = job.serve or job.models[0]
         # Whether the served model answers each sample on a topic.
         self.answers = is_topic(job.predictions)
-        self.serving_role = 0 if isinstance(self.scheme, Prequential) else self.folds
+        self.serving_role = 0 if self.scheme.learns_every_label else self.folds
         self.roles = max(map(self.roles_of, job.models))
         self._check(batch)
 
@@ -78,7 +79,7 @@ class Plan:
         return [Unit(model.spec, role, member) for member in range(model.units)]
 
     def units_by_shard(self, placement: dict[str, int], shards: int) -> dict[int, list[Unit]]:
-        """Deals each model's units out to the shards in turn. Empty shards are left out."""
+        """Assign each model's units to shards, round robin. Empty shards are left out."""
         held = defaultdict(list)
         for model in self.models:
             members = model.units
@@ -113,6 +114,10 @@ class Plan:
                     f"The job cannot resume with this `serve`, `predictions` or `save`: {spec!r} "
                     "has so far learnt only inside its folds. Change it back, or start a new job."
                 )
+
+    def class_weights(self, classes: list[str]) -> Floats:
+        """The factor on the training weight of each class."""
+        return np.array([self.job.class_weight.get(name, 1.0) for name in classes])
 
     def _check(self, batch: bool) -> None:
         job = self.job

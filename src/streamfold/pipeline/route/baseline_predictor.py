@@ -19,7 +19,7 @@ class BaselinePredictor:
     def __init__(self) -> None:
         self._counts = np.zeros(CLASSES, np.int64)
         self._present = _no_predictions(1)
-        # By slot, what was guessed when a sample that awaits its label arrived.
+        # By slot, what was predicted when a sample that awaits its label arrived.
         self._waiting = _no_predictions(0)
 
     def predict(self, labels: Ints, learnt: Flags) -> BaselinePredictions:
@@ -28,7 +28,7 @@ class BaselinePredictor:
         _predict(labels, learnt, self._counts, self._present, predictions)
         return predictions
 
-    def backdate(
+    def recall(
         self, predictions: BaselinePredictions, slots: Ints, arrives: Flags, reveals: Flags
     ) -> None:
         """Give each late label the predictions that were made when its sample arrived."""
@@ -38,7 +38,7 @@ class BaselinePredictor:
                 *(grown(kept, (needed * 3 // 2,)) for kept in self._waiting)
             )
         for now, kept in zip(predictions, self._waiting, strict=True):
-            _backdate(now, kept, slots, arrives, reveals)
+            _recall(now, kept, slots, arrives, reveals)
 
     def state(self) -> State:
         counts = self._counts[: np.flatnonzero(self._counts).max(initial=-1) + 1]
@@ -47,9 +47,7 @@ class BaselinePredictor:
     def restore(self, state: State) -> None:
         self._counts = grown(state["counts"], (CLASSES,))
         self._present = BaselinePredictions(*state["present"])
-        self._waiting = (
-            BaselinePredictions(*state["waiting"]) if state["waiting"] else _no_predictions(0)
-        )
+        self._waiting = BaselinePredictions(*(state["waiting"] or _no_predictions(0)))
 
 
 def _no_predictions(count: int) -> BaselinePredictions:
@@ -80,7 +78,7 @@ def _predict(
 
 
 @kernel
-def _backdate(now: Ints, kept: Ints, slots: Ints, arrives: Flags, reveals: Flags) -> None:
+def _recall(now: Ints, kept: Ints, slots: Ints, arrives: Flags, reveals: Flags) -> None:
     for row in range(len(slots)):
         if slots[row] == MISSING:
             continue

@@ -1,4 +1,4 @@
-"""From a block's own dictionaries to the stream's."""
+"""Translate a block's own class and category codes to those of the whole stream."""
 
 from collections import Counter
 
@@ -13,8 +13,8 @@ from streamfold.schemas.limits import CATEGORIES, CLASSES
 
 class Coder:
     def __init__(self, schema: Schema) -> None:
-        self.classes = Dictionary(CLASSES)
-        self.categories = {name: Dictionary(CATEGORIES) for name in schema.nominal}
+        self.classes = Dictionary[str](CLASSES)
+        self.categories = {name: Dictionary[str](CATEGORIES) for name in schema.nominal}
         # By column, the values that came when its dictionary was full.
         self.excess: Counter[str] = Counter()
 
@@ -26,7 +26,7 @@ class Coder:
         return labels[:, 0], None
 
     def rows(self, block: PackedBlock, refused: Flags | None = None) -> Rows:
-        """Refused rows add nothing to the dictionaries."""
+        """The block's features. Refused rows add nothing to the dictionaries."""
         codes = np.empty((len(block), len(self.categories)), np.int32)
         for place, (name, dictionary) in enumerate(self.categories.items()):
             column = block.categories[place]

@@ -1,7 +1,8 @@
 """Codes for classes and categories that hold for the whole stream."""
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from itertools import repeat
+from typing import Generic, TypeVar
 
 import numpy as np
 
@@ -9,27 +10,29 @@ from streamfold.compiled import kernel
 from streamfold.schemas.arrays import Ints
 from streamfold.schemas.blocks import MISSING, Coded
 
+Name = TypeVar("Name", bound=Hashable)
+
 _UNSEEN = -2
 
 
-class Dictionary:
+class Dictionary(Generic[Name]):
     """Numbers names in order of first appearance, until it is full."""
 
-    def __init__(self, capacity: int, names: Iterable[str] = ()) -> None:
+    def __init__(self, capacity: int, names: Iterable[Name] = ()) -> None:
         self.capacity = capacity
         self.codes = {name: code for code, name in enumerate(names)}
 
     @property
-    def names(self) -> list[str]:
+    def names(self) -> list[Name]:
         return list(self.codes)
 
-    def code(self, name: str) -> int:
+    def code(self, name: Name) -> int:
         """The name's code: a new one if there is room, or else MISSING."""
         if len(self.codes) < self.capacity:
             return self.codes.setdefault(name, len(self.codes))
         return self.codes.get(name, MISSING)
 
-    def recode(self, column: Coded, into: Ints, place: int) -> int:
+    def recode(self: "Dictionary[str]", column: Coded, into: Ints, place: int) -> int:
         """Write the codes to into[:, place], and count the values for which there is no room."""
         names = column.names
         # Indexed by the block's code plus 1, so that MISSING needs no test of its own.

@@ -1,14 +1,12 @@
-"""The last part of route: turns a batch into blocks in which every role has its events."""
+"""Decide which folds test and train on each row, and cut the rows into blocks."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from streamfold.compiled import kernel
-from streamfold.evaluation.schemes import Holdout
 from streamfold.pipeline.plan import Plan
 from streamfold.pipeline.route.baseline_predictor import BaselinePredictor
-from streamfold.pipeline.route.dictionary import Dictionary
 from streamfold.pipeline.route.event_batch import EventBatch
 from streamfold.schemas.arrays import Bytes, Flags, Floats, Ints, Longs, State, grown
 from streamfold.schemas.blocks import BlockInfo, ReportMarker, RoutedBlock, Rows
@@ -23,7 +21,7 @@ _MOST_UNIT_ROWS = 1 << 18
 _ROWS_OF_MANY_UNITS = 1 << 12
 
 
-class _Casting(NamedTuple):
+class _RowRoles(NamedTuple):
     """Each is [roles, rows]."""
 
     predict: Flags
@@ -44,12 +42,11 @@ class Dispatcher:
         self.classes_seen = 0
 
     def send(
-        self, batch: EventBatch, markers: list[ReportMarker], classes: Dictionary
+        self, batch: EventBatch, markers: list[ReportMarker], names: list[str]
     ) -> list[RoutedBlock]:
-        """The markers get their number of classes here, and their rows count from each block."""
+        """Cut a batch into blocks. Each marker's row is made relative to its block."""
         if len(batch) == 0 and not markers:
             return []
-        names = classes.names
         most = self._most_rows(len(names))
         pieces = batch.pieces(most)
         markers_in: list[list[ReportMarker]] = [[] for _ in pieces]
@@ -96,25 +93,25 @@ class Dispatcher:
     def _block(
         self, batch: EventBatch, markers: list[ReportMarker], classes: list[str]
     ) -> RoutedBlock:
-        casting = self._cast(batch)
+        roles = self._roles(batch)
         # Not even a baseline may learn the held-out set.
-        learnt = casting.repeats[0] > 0 if isinstance(self._plan.scheme, Holdout) else batch.reveals
+        learnt = roles.repeats[0] > 0 if self._plan.scheme.reserves else batch.reveals
         predictions = self.baselines.predict(batch.label, learnt)
         if batch.slot is not None:
-            self.baselines.backdate(predictions, batch.slot, batch.arrives, batch.reveals)
+            self.baselines.recall(predictions, batch.slot, batch.arrives, batch.reveals)
         info = BlockInfo(
             run=self.run,
             classes=classes,
             sample=batch.sample,
             label=batch.label,
-            predict=casting.predict,
-            score=casting.score,
+            predict=roles.predict,
+            score=roles.score,
             slot=batch.slot,
             majority=predictions.majority,
             previous=predictions.previous,
             markers=markers,
             trained_before=self._trained,
-            trained=self._count_to_markers(batch.label, casting.repeats, markers),
+            trained=self._count_to_markers(batch.label, roles.repeats, markers),
             ids=batch.ids if self._plan.answers else None,
         )
         self._blocks += 1
@@ -124,34 +121,31 @@ class Dispatcher:
             placement=self.placement,
             rows=Rows(batch.numbers, batch.categories, batch.words),
             weights=self._weights(batch, classes),
-            repeats=casting.repeats,
+            repeats=roles.repeats,
             info=info,
         )
 
-    def _cast(self, batch: EventBatch) -> _Casting:
+    def _roles(self, batch: EventBatch) -> _RowRoles:
         plan = self._plan
         tested, repeats = plan.scheme.roles(plan.role_key, batch.sample)
-        casting = _Casting(tested & batch.arrives, tested & batch.reveals, repeats * batch.reveals)
-        if plan.scheme.sends_again == "to train":
-            casting.repeats[0] = ~(batch.arrives | batch.reveals)
-        elif plan.scheme.sends_again == "to test":
-            casting.predict[0] = casting.score[0] = ~(batch.arrives | batch.reveals)
+        roles = _RowRoles(tested & batch.arrives, tested & batch.reveals, repeats * batch.reveals)
+        if plan.scheme.trains_in_chunks:
+            roles.repeats[0] = ~(batch.arrives | batch.reveals)
+        elif plan.scheme.reserves:
+            roles.predict[0] = roles.score[0] = ~(batch.arrives | batch.reveals)
         if plan.roles == plan.folds:
-            return casting
-        return _Casting(
-            predict=np.vstack([casting.predict, batch.arrives & plan.answers]),
-            score=np.vstack([casting.score, np.zeros_like(batch.arrives)]),
-            repeats=np.vstack([casting.repeats, batch.reveals]),
+            return roles
+        return _RowRoles(
+            predict=np.vstack([roles.predict, batch.arrives & plan.answers]),
+            score=np.vstack([roles.score, np.zeros_like(batch.arrives)]),
+            repeats=np.vstack([roles.repeats, batch.reveals]),
         )
 
     def _weights(self, batch: EventBatch, classes: list[str]) -> Floats | None:
-        by_name = self._plan.job.class_weight
-        if not by_name:
+        if not self._plan.job.class_weight:
             return batch.weights
         # The last factor is for a missing label.
-        weights: Floats = np.array([by_name.get(name, 1.0) for name in classes] + [1.0])[
-            batch.label
-        ]
+        weights: Floats = np.append(self._plan.class_weights(classes), 1.0)[batch.label]
         return weights if batch.weights is None else weights * batch.weights
 
     def _count_to_markers(self, labels: Ints, repeats: Bytes, markers: list[ReportMarker]) -> Longs:
@@ -169,7 +163,7 @@ class Dispatcher:
 def _count_between(
     ends: Longs, repeats: Bytes, labels: Ints, trained: Longs, classes: Longs
 ) -> None:
-    """Carry the samples that each role has trained on, and the classes seen, from end to end."""
+    """Count the samples that each role has learnt, and the classes seen, up to each end."""
     for marker in range(1, len(ends)):
         for role in range(len(repeats)):
             count, part = 0, repeats[role, ends[marker - 1] : ends[marker]]

@@ -1,4 +1,4 @@
-"""The first half of route: codes and numbers the records, and keeps count of them."""
+"""Code, number and count the records that enter the route step."""
 
 from collections import Counter
 from typing import Any
@@ -27,7 +27,7 @@ class Intake:
         self.unknown_keys: Counter[str] = Counter()
 
     def take(self, block: PackedBlock) -> tuple[EventBatch, Longs | None, list[Rejection]]:
-        """The batch, on which a late label does not arrive; its timestamps; the rejections."""
+        """Return the block's events, their timestamps and its rejections."""
         batch, refused = self.code(block)
         timestamps = None if block.origins is None else block.origins.timestamp
         if block.origins is not None:
@@ -59,7 +59,7 @@ class Intake:
         return batch, timestamps, rejections
 
     def code(self, block: PackedBlock) -> tuple[EventBatch, Flags | None]:
-        """Every row as a sample, counted nowhere; and the rows whose class is past the limit."""
+        """Code every row as a sample, uncounted. Also flag rows whose class is past the limit."""
         labels, refused = self.coder.labels(block)
         rows, count = self.coder.rows(block, refused), len(block)
         needs_ids = self._plan.answers or self._plan.job.labels is not None
@@ -114,7 +114,7 @@ class Intake:
         self.unknown_keys = Counter(state["unknown_keys"])
 
     def _refusal(self, block: PackedBlock, row: int) -> Rejection:
-        """The record's bytes are gone by now, so the class stands in for them."""
+        """Reject a row. Its bytes are gone by now, so the class name is shown in their place."""
         name = block.labels.names[block.labels.codes[row]].encode()
         rejection = Rejection(
             reason=f"a new class, past the limit of {CLASSES:,} classes",

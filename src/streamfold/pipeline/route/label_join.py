@@ -13,10 +13,10 @@ from streamfold.pipeline.route.label_matching import (
     ENTRY,
     FROM_PENDING,
     TALLY,
+    JoinInput,
+    JoinRules,
     Matches,
-    Records,
     Ring,
-    Rules,
     hash_ids,
     link_entries,
     match,
@@ -32,17 +32,20 @@ _END_OF_TIME = 1 << 62
 
 
 class LabelJoin:
-    """With `delay` the clock is the sample number; with a labels topic, the newest timestamp."""
+    """Holds samples until their labels come.
+
+    With `delay` the clock is the sample number; with a labels topic, the newest timestamp.
+    """
 
     def __init__(self, job: Job, blank: EventBatch, expired_label: int) -> None:
         wait = job.delay or round(job.label_wait * 1000)
-        self._rules = Rules(wait, expired_label, job.delay > 0, PENDING)
+        self._rules = JoinRules(wait, expired_label, job.delay > 0, PENDING)
         self._blank = msgspec.structs.replace(blank, slot=None)
         self._pending = PendingSamples(blank)
         self._ring = _ring_of(np.zeros(0, ENTRY), np.zeros(1, TALLY), room=1)
 
     def process(self, batch: EventBatch, timestamps: Longs | None) -> Iterator[EventBatch]:
-        """On `batch`, a row that does not arrive is a label. The batches made hold samples only."""
+        """Match the batch's label records, the rows that do not arrive, to their samples."""
         if self._rules.delays:
             ids, times = batch.sample, batch.sample
         else:
@@ -83,7 +86,7 @@ class LabelJoin:
             label=np.empty(room, np.int32),
             reveals=np.empty(room, np.bool_),
         )
-        records = Records(~batch.arrives, ids, times, batch.label, spare)
+        records = JoinInput(~batch.arrives, ids, times, batch.label, spare)
         used, made = match(self._ring, self._rules, records, out)
         out = Matches._make(column[:made] for column in out)
 

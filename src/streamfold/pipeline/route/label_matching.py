@@ -36,14 +36,14 @@ class Ring(NamedTuple):
     tally: NDArray[Any]  # one TALLY
 
 
-class Rules(NamedTuple):
+class JoinRules(NamedTuple):
     wait: int
     expired_label: int  # MISSING if a sample that expires is dropped
     delays: bool  # samples bring their own labels, which are held back for the whole wait
     most_entries: int
 
 
-class Records(NamedTuple):
+class JoinInput(NamedTuple):
     is_label: Flags
     id: Longs
     time: Longs
@@ -77,7 +77,7 @@ def link_entries(ring: Ring) -> None:
 
 
 @kernel
-def match(ring: Ring, rules: Rules, records: Records, out: Matches) -> tuple[int, int]:
+def match(ring: Ring, rules: JoinRules, records: JoinInput, out: Matches) -> tuple[int, int]:
     """Work until the records end or `out` is full. Returns the records used and events made.
 
     With no records, it only lets entries expire.
@@ -96,7 +96,7 @@ def match(ring: Ring, rules: Rules, records: Records, out: Matches) -> tuple[int
 
 
 @inline
-def _expire(ring: Ring, rules: Rules, out: Matches, made: int) -> int:
+def _expire(ring: Ring, rules: JoinRules, out: Matches, made: int) -> int:
     tally = ring.tally[0]
     while tally["oldest"] < tally["next"] and made < len(out.slot):
         entry = _entry(ring, tally["oldest"])
@@ -118,7 +118,7 @@ def _expire(ring: Ring, rules: Rules, out: Matches, made: int) -> int:
 
 @inline
 def _take_label(
-    ring: Ring, rules: Rules, records: Records, row: int, out: Matches, made: int
+    ring: Ring, rules: JoinRules, records: JoinInput, row: int, out: Matches, made: int
 ) -> int:
     found = _find(ring, records.id[row])
     if found == _NOT_FOUND:
@@ -135,7 +135,7 @@ def _take_label(
 
 @inline
 def _take_sample(
-    ring: Ring, rules: Rules, records: Records, row: int, out: Matches, made: int
+    ring: Ring, rules: JoinRules, records: JoinInput, row: int, out: Matches, made: int
 ) -> int:
     tally, label = ring.tally[0], records.label[row]
     found = _NOT_FOUND if rules.delays else _find(ring, records.id[row])
@@ -175,7 +175,7 @@ def _find(ring: Ring, wanted: int) -> int:
 
 
 @inline
-def _add(ring: Ring, rules: Rules, hashed_id: int, slot: int, label: int) -> None:
+def _add(ring: Ring, rules: JoinRules, hashed_id: int, slot: int, label: int) -> None:
     tally = ring.tally[0]
     entry = _entry(ring, tally["next"])
     entry["id"], entry["slot"], entry["label"] = hashed_id, slot, label

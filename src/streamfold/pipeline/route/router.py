@@ -8,14 +8,13 @@ import msgspec
 import numpy as np
 
 from streamfold.evaluation.reporting.schedule import reports_due
-from streamfold.evaluation.schemes import Chunks, Holdout
 from streamfold.persistence.model_file import RouteMemory, SavedModel, model_file
 from streamfold.pipeline.plan import Plan
 from streamfold.pipeline.route.dispatch import Dispatcher
 from streamfold.pipeline.route.event_batch import EventBatch
 from streamfold.pipeline.route.intake import Intake
+from streamfold.pipeline.route.kept_rows import KeptRows, read_holdout_file, with_full_chunks
 from streamfold.pipeline.route.label_join import LabelJoin
-from streamfold.pipeline.route.replays import KeptRows, read_holdout_file, with_full_chunks
 from streamfold.schemas.arrays import State
 from streamfold.schemas.blocks import MISSING, PackedBlock, ReportMarker, RoutedBlock
 from streamfold.schemas.messages import Rejection
@@ -79,7 +78,7 @@ class Router:
         blocks = [routed for batch in released for routed in self._route(batch)]
         blocks += self._send_kept(self.samples)
         blocks[-1].info.markers[-1].final = True
-        if isinstance(self._plan.scheme, Chunks):
+        if self._plan.scheme.trains_in_chunks:
             self._kept.latest(0)
         return Routed(blocks, [])
 
@@ -125,8 +124,8 @@ class Router:
             self._dispatcher.classes_seen = len(self._intake.coder.classes.codes)
             self._dispatcher.baselines.restore(memory.baselines)
         self._open_join()
-        if isinstance(scheme, Holdout) and scheme.file is not None:
-            self._kept = read_holdout_file(scheme.file, self._plan, self._intake, self._blank)
+        if scheme.test_file:
+            self._kept = read_holdout_file(scheme.test_file, self._plan, self._intake, self._blank)
 
     def _open_join(self) -> LabelJoin | None:
         if self._blank.slot is not None:
@@ -139,23 +138,23 @@ class Router:
 
     def _route(self, batch: EventBatch) -> list[RoutedBlock]:
         scheme = self._plan.scheme
-        if isinstance(scheme, Chunks):
-            batch = with_full_chunks(batch, self._kept, scheme.size)
+        if scheme.trains_in_chunks:
+            batch = with_full_chunks(batch, self._kept, scheme.kept_samples)
         before, arrivals = self.samples, np.count_nonzero(batch.arrives)
         self.samples += arrivals
         due = reports_due(before, self.samples, self._plan.job.report_every)
         rows = [samples - before for samples in due]
         if due and arrivals < len(batch):
             rows = (np.flatnonzero(batch.arrives)[np.array(rows) - 1] + 1).tolist()
-        if not isinstance(scheme, Holdout):
+        if not scheme.reserves:
             return self._send(batch, self._markers(rows, due))
         blocks = []
         for start, end, samples in zip([0, *rows], [*rows, len(batch)], [*due, None], strict=True):
             part = batch.take(slice(start, end))
             reserved = scheme.roles(self._plan.role_key, part.sample).repeats[0] == 0
             self._kept.add(part, part.reveals & reserved)
-            if scheme.file is None and self._kept.count > scheme.size:
-                self._kept.latest(scheme.size)
+            if self._kept.count > scheme.kept_samples > 0:
+                self._kept.latest(scheme.kept_samples)
             blocks += self._send(part, [])
             if samples is not None:
                 blocks += self._send_kept(samples)
@@ -165,12 +164,12 @@ class Router:
         """Score the held-out set afresh, or train on an unfinished chunk; then report."""
         batch = self._kept.everything()
         blocks = self._send(batch, self._markers([len(batch)], [samples]))
-        if isinstance(self._plan.scheme, Holdout):
+        if self._plan.scheme.reserves:
             blocks[0].info.restart = True
         return blocks
 
     def _send(self, batch: EventBatch, markers: list[ReportMarker]) -> list[RoutedBlock]:
-        return self._dispatcher.send(batch, markers, self._intake.coder.classes)
+        return self._dispatcher.send(batch, markers, self._intake.coder.classes.names)
 
     def _markers(self, rows: list[int], due: list[int]) -> list[ReportMarker]:
         if not due:

@@ -1,6 +1,6 @@
 """Partitions, and the labels topic, merged into one order by record timestamp.
 
-A partition is never reordered, so a record is as late as the latest one before it there. Records
+A partition is never reordered, so a record's time is the highest timestamp up to it there. Records
 are used by that time, then topic (samples first), partition and offset. While some partition
 still has a backlog, nothing is released that its next record could come before. After that a
 record waits only for `lateness`.
@@ -73,7 +73,7 @@ class Merger:
         return bool(self._runs)
 
     def add(self, block: PackedBlock, offsets: dict[int, int], now: float) -> list[PackedBlock]:
-        """`offsets` is `reached` of all the records that the block was made from."""
+        """Take a block, and release what is due. `offsets` is `reached` of the records read."""
         if self._slowest() in offsets:
             self._silence = 0.0
         for rank, offset in offsets.items():
@@ -82,7 +82,7 @@ class Merger:
         if len(block):
             self._runs.append(self._sorted(block, offsets, now))
         merged = self.tick(now)
-        # What is not a row has no place in the order, and goes on at once.
+        # Rejections and counts need no ordering, so they are passed on at once.
         if block.rejections or block.unknown_keys or block.tombstones:
             merged = merged or [take(block, np.zeros(0, np.int64))]
             first = merged[0]
