@@ -34,7 +34,7 @@ def send(url, values, start):
 def measure(stack, spec, learnt, seconds):
     count, source = RATE * (WARM_UP_SECONDS + seconds), stack.new_topic()
     frame = samples(learnt + count)
-    stack.pour(source, frame[:learnt])
+    stack.append(source, frame[:learnt])
     job = Job(source=source, target="class", models=(spec,), predictions=stack.new_topic())
     with rig.start(stack.cluster, job) as running, ThreadPoolExecutor() as pool:
         size = running.report_where(lambda report: report.samples == learnt).sizes[spec].bytes

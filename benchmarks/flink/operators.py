@@ -124,7 +124,7 @@ def estimate(costs, units, cores, reading, hop):
         limits = {
             "cores": everything / cores,
             "route": route + (packed + shards * routed) / 2,
-            "a lane": learn * -(-units // shards) / units + (routed + voted / shards) / 2,
+            "a shard": learn * -(-units // shards) / units + (routed + voted / shards) / 2,
             "score": score + voted / 2,
         }
         options.append(max((each, name) for name, each in limits.items()))

@@ -26,7 +26,7 @@ def main():
     with new_stack() as stack:
         job = Job(source=stack.new_topic(), labels=stack.new_topic(), target="class", id="id")
         rig.produce(job.source, frame[:FIRST])
-        stack.pour(job.source, frame[FIRST:].drop("class"))
+        stack.append(job.source, frame[FIRST:].drop("class"))
         with rig.start(stack.cluster, job) as running:
             report = running.report_where(lambda report: report.samples == count)
             assert report.counts.pending == given.samples, report.counts
@@ -40,7 +40,7 @@ def main():
             running.report_where(lambda report: report.counts.labels == 1)
             recovery = time.monotonic() - crashed
 
-            stack.pour(job.labels, frame[FIRST + 1 :].select("id", label="class"))
+            stack.append(job.labels, frame[FIRST + 1 :].select("id", label="class"))
             running.report_where(
                 lambda report: report.models["hoeffding-tree"].folds[0].tested == count
             )

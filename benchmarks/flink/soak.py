@@ -61,11 +61,11 @@ def main():
         with rig.start(stack.cluster, job) as running:
             running.report_where(lambda report: report.samples == FIRST)
             for part in range(1, PARTS + 1):
-                pouring = pool.submit(stack.pour, job.source, frame, times)
-                poured = part * times * len(frame)
-                figures[poured] = follow(stack, running, FIRST + poured)
-                pouring.result()
-            assert running.report().samples == FIRST + poured
+                appending = pool.submit(stack.append, job.source, frame, times)
+                appended = part * times * len(frame)
+                figures[appended] = follow(stack, running, FIRST + appended)
+                appending.result()
+            assert running.report().samples == FIRST + appended
             assert not running.failures, running.failures[0]
 
     header = ["Samples", "Largest state, MB", "Median checkpoint, ms", "Most worker memory, MB"]

@@ -27,7 +27,7 @@ class Stack(NamedTuple):
     def new_topic(self):
         return f"kafka://{self.broker.address}/benchmark-{uuid.uuid4().hex[:8]}"
 
-    def pour(self, url, frame, times=1):
+    def append(self, url, frame, times=1):
         """Append a frame to a topic through the JVM, which is far quicker than kafka-python."""
         from pyflink.table import StreamTableEnvironment
 

@@ -51,7 +51,7 @@ def fill(stack, frame):
     url, fifth = stack.new_topic(), len(frame) // 5
     with TopicWriter(url) as writer:
         for part in (frame[:fifth], frame[fifth:]):
-            stack.pour(url, part)
+            stack.append(url, part)
             writer.write(pl.Series([None], dtype=pl.Binary))
     return Filled(url, len(frame))
 
@@ -185,20 +185,13 @@ def main():
 
     rows = [
         _row("**Streamfold**, one `hoeffding-tree`", tree),
-        _row("PyFlink, parsing and counting a record at a time", one_by_one, tree, "12"),
-        _row("kafka-python around River's tree", river, tree, "10"),
-        _row("Flink with no Python, only reading", jvm, tree, "0.4"),
+        _row("PyFlink, parsing and counting a record at a time", one_by_one, tree),
+        _row("kafka-python around River's tree", river, tree),
+        _row("Flink with no Python, only reading", jvm, tree),
         _row("**Streamfold**, `arf` under `cross:k=10`, parallelism 2", forest),
-        _row("The same on the local engine, from memory", local, forest, "0.7"),
+        _row("The same on the local engine, from memory", local, forest),
     ]
-    header = [
-        "System",
-        "Records timed",
-        "Records/s",
-        "Processor µs each",
-        "Streamfold's ratio",
-        "Aim",
-    ]
+    header = ["System", "Records timed", "Records/s", "Processor µs each", "Streamfold's ratio"]
     print(text := table(header, rows))
     if given.write:
         write_section("flink.md", "throughput", text)
@@ -208,10 +201,10 @@ def _rate(speed):
     return speed.rate
 
 
-def _row(name, speed, streamfolds=None, aim=""):
+def _row(name, speed, streamfolds=None):
     each = speed.processor_seconds and f"{1e6 * speed.processor_seconds / speed.records:.2f}"
     ratio = f"{streamfolds.rate / speed.rate:.2f}" if streamfolds else ""
-    return [name, f"{speed.records:,}", f"{speed.rate:,.0f}", each or "", ratio, aim]
+    return [name, f"{speed.records:,}", f"{speed.rate:,.0f}", each or "", ratio]
 
 
 if __name__ == "__main__":

@@ -19,6 +19,7 @@ from streamfold.cluster.client.rest import FlinkRest
 from streamfold.cluster.local import java, standalone
 from streamfold.cluster.local.jars import connector_jars
 from streamfold.errors import StreamfoldError
+from streamfold.operators.internals.worker import PROCESS_MODE
 from streamfold.report.watcher import Watcher
 from streamfold.runs.start import run_job
 from streamfold.streams.generators import generate
@@ -69,9 +70,8 @@ def remote_environment(cluster, savepoint=None):
     }.items():
         settings.set_string(key, value)
     environment = standalone.configure(cluster.folder / "client", {}) | {
+        **PROCESS_MODE,
         "FLINK_ENV_JAVA_OPTS": " ".join((*standalone.OPTIONS, *java.LIGHT_DUTY, "-Xlog:disable")),
-        # Or else PyFlink would run the operators here, behind a port on every interface.
-        "_python_worker_execution_mode": "process",
     }
     with mock.patch.dict(os.environ, environment):
         env = StreamExecutionEnvironment.get_execution_environment()

@@ -1,4 +1,4 @@
-"""The fault suite: two jobs, one for each delivery, live through one series of disasters.
+"""The fault suite: two jobs, one for each delivery, live through one series of faults.
 
 STREAMFOLD_FAULTS=long kills a TaskManager 20 times, and not once.
 """
@@ -84,7 +84,7 @@ class Feeder(threading.Thread):
         self._producer.close()
 
 
-class Trial:
+class FaultRun:
     def __init__(self, broker, cluster):
         self.broker, self.cluster, self.random = broker, cluster, random.Random(5)
         source = f"kafka://{broker.address}/samples"
@@ -112,7 +112,7 @@ class Trial:
             running.report_where(lambda report: report.samples > fed)
         time.sleep(self.random.uniform(0, self.job.checkpoint_every))
 
-    def strike(self, fault):
+    def inject(self, fault):
         """The fault must be felt: some job has to fail because of it."""
         before = [running.failures for running in self.running]
         fault()
@@ -154,7 +154,7 @@ class Trial:
     def run(self):
         self.recover()
         for kill in range(TASKMANAGER_KILLS):
-            self.strike(self.kill_a_taskmanager)
+            self.inject(self.kill_a_taskmanager)
             # Every other kill comes while the jobs are still recovering from the last.
             if kill % 2:
                 for running in self.running:
@@ -163,7 +163,7 @@ class Trial:
             else:
                 self.recover()
         self.recover()
-        self.strike(self.kill_the_python_workers)
+        self.inject(self.kill_the_python_workers)
         for fault in (
             self.kill_the_broker,
             self.lose_the_jobmanager,
@@ -181,28 +181,31 @@ class Trial:
 
 
 @pytest.fixture(scope="module")
-def trial(tmp_path_factory):
+def faulted(tmp_path_factory):
     folder = tmp_path_factory.mktemp("faults")
     with Broker(folder / "kafka") as broker, FlinkCluster(folder / "flink", 2) as cluster:
-        trial = Trial(broker, cluster)
-        trial.run()
+        faulted = FaultRun(broker, cluster)
+        faulted.run()
         cluster.kill()
-        rig.locally(trial.job_with("unbroken"))
-        yield trial
+        rig.locally(faulted.job_with("unbroken"))
+        yield faulted
 
 
 @pytest.mark.parametrize("delivery", DELIVERIES)
-def test_the_scores_are_those_of_an_unbroken_run_on_the_good_records(trial, delivery):
-    report, feeder = trial.running[DELIVERIES.index(delivery)].report(), trial.feeder
-    unbroken = rig.locally(replace(trial.job, source="-"), feeder.fed())
+def test_the_scores_are_those_of_an_unbroken_run_on_the_good_records(faulted, delivery):
+    report, feeder = faulted.running[DELIVERIES.index(delivery)].report(), faulted.feeder
+    unbroken = rig.locally(replace(faulted.job, source="-"), feeder.fed())
     assert (report.samples, report.rejected) == (feeder.samples, feeder.broken)
     assert (report.models, report.baselines) == (unbroken.models, unbroken.baselines)
 
 
 @pytest.mark.parametrize("delivery", DELIVERIES)
-def test_no_result_is_missing_or_wrong(trial, delivery):
-    job, unbroken = trial.job_with(delivery), trial.job_with("unbroken")
-    for key, count in (("predictions", trial.feeder.samples), ("rejected", trial.feeder.broken)):
+def test_no_result_is_missing_or_wrong(faulted, delivery):
+    job, unbroken = faulted.job_with(delivery), faulted.job_with("unbroken")
+    for key, count in (
+        ("predictions", faulted.feeder.samples),
+        ("rejected", faulted.feeder.broken),
+    ):
         expected = rig.last_by_key(f"{getattr(unbroken, key)}-local")
         written = read_topic(getattr(job, key)).select("key", "value").rows()
         assert len(expected) == count
@@ -212,20 +215,20 @@ def test_no_result_is_missing_or_wrong(trial, delivery):
         reports = map(decode_report, rig.last_by_key(url).values())
         return {each.samples: each.models for each in reports if each.scheduled and not each.final}
 
-    assert len(scheduled(job.metrics)) == trial.feeder.samples // job.report_every
+    assert len(scheduled(job.metrics)) == faulted.feeder.samples // job.report_every
     assert scheduled(job.metrics) == scheduled(f"{unbroken.metrics}-local")
 
 
-def test_exactly_once_repeats_nothing(trial):
-    job = trial.job_with("exactly-once")
+def test_exactly_once_repeats_nothing(faulted):
+    job = faulted.job_with("exactly-once")
     for url in (job.metrics, job.rejected, job.predictions):
         assert read_topic(url)["key"].is_unique().all(), url
-    repeats = read_topic(trial.job_with("at-least-once").predictions)["key"].is_duplicated()
+    repeats = read_topic(faulted.job_with("at-least-once").predictions)["key"].is_duplicated()
     assert repeats.any(), "the faults made the other job repeat nothing, so this shows nothing"
 
 
-def test_a_rejection_has_its_bytes_place_and_reason(trial):
-    rejected = rig.last_by_key(trial.job_with("exactly-once").rejected)
+def test_a_rejection_has_its_bytes_place_and_reason(faulted):
+    rejected = rig.last_by_key(faulted.job_with("exactly-once").rejected)
     first, huge = (json.loads(rejected[b"samples/0/%d" % offset]) for offset in (50, 2550))
     assert (first["value"], first["partition"], first["offset"]) == ("bm90IEpTT04=", 0, 50)
     assert "JSON" in first["reason"]

@@ -177,7 +177,7 @@ def test_a_file_goes_on_from_saved_models_and_saves_its_own(flink_cluster, tmp_p
         load=str(tmp_path / "a"),
         save=str(tmp_path / "local"),
     )
-    source, exchange = open_file(job), ExchangeFolder(tmp_path / "spool")
+    source, exchange = open_file(job), ExchangeFolder(tmp_path / "exchange")
     exchange.write_blocks(source.blocks())
     local = rig.locally(job)
     launch = Launch(job=job, schema=source.schema, run=local.run, exchange=str(exchange.folder))

@@ -31,8 +31,8 @@ def demo(
     require_flink_extra("`streamfold demo`")
     from streamfold.cluster.local.broker import Broker
     from streamfold.cluster.local.jars import broker_jars, connector_jars
-    from streamfold.cluster.local.processes import interruptible
     from streamfold.cluster.local.scratch import scratch_folder
+    from streamfold.cluster.signals import handling
     from streamfold.report.live import LiveView
     from streamfold.report.terminal import print_result, print_status
     from streamfold.report.watcher import Watcher
@@ -42,7 +42,7 @@ def demo(
     check_writable(report, "report")
     broker_jars()
     connector_jars()
-    with interruptible(), scratch_folder() as folder, ExitStack() as stack:
+    with handling(), scratch_folder() as folder, ExitStack() as stack:
         print_status("Starting a Kafka broker.")
         broker = stack.enter_context(Broker(folder))
         job = Job(

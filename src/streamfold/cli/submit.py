@@ -61,16 +61,13 @@ def stop(
     """End a job with a savepoint, and print where that is."""
     require_flink_extra("`streamfold stop`")
     from streamfold.cluster.client import control
+    from streamfold.operators.state.savepoint import save_models
+    from streamfold.runs.outputs import check_writable
 
     if save:
-        from streamfold.runs.outputs import check_writable
-
         check_writable(save, "save", folder=True)
     savepoint = control.stop(cluster, job_id, to).removeprefix("file:")
-    print(
-        json.dumps({"job_id": job_id, "savepoint": savepoint}) if as_json else savepoint, flush=True
-    )
+    answer = json.dumps({"job_id": job_id, "savepoint": savepoint}) if as_json else savepoint
+    print(answer, flush=True)
     if save:
-        from streamfold.operators.state.savepoint import save_models
-
         save_models(savepoint, save, trusted=True)

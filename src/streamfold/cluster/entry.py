@@ -10,16 +10,16 @@ import zipfile
 from pathlib import Path
 
 from pyflink.datastream import StreamExecutionEnvironment
-from pyflink.util.java_utils import get_j_env_configuration
 
 import streamfold
-from streamfold.cluster.client.causes import FAULT
 from streamfold.cluster.client.checks import launch_for, unattended, workers_python
 from streamfold.cluster.client.prepare import job_name, prepare_launch
 from streamfold.cluster.client.rest import FlinkRest
 from streamfold.cluster.local.jars import connector_jars
 from streamfold.errors import StreamfoldError
+from streamfold.operators import FAULT
 from streamfold.operators.graph import build
+from streamfold.operators.internals.jvm import settings_of
 from streamfold.persistence.job_defaults import job_for
 from streamfold.schemas import codec
 from streamfold.schemas.job import Job
@@ -40,7 +40,7 @@ def _execute(path: Path) -> None:
     if "PYFLINK_GATEWAY_PORT" not in os.environ:
         raise StreamfoldError("start this with `flink run -py`, or use `streamfold run`")
     env = StreamExecutionEnvironment.get_execution_environment()
-    settings = dict(get_j_env_configuration(env._j_stream_execution_environment).toMap())
+    settings = settings_of(env)
     savepoint = settings.get("execution.state-recovery.path")
     if path.suffix == ".launch":
         launch = codec.decode(path.read_bytes(), Launch)
@@ -71,7 +71,7 @@ def _job_in(path: Path) -> Job:
 
 
 def _zip_package(folder: Path) -> Path:
-    """The workers run this very code, whichever Streamfold they have installed."""
+    """Zip this package, so that the workers run this version of it."""
     package, path = Path(streamfold.__file__).parent, folder / "streamfold.zip"
     with zipfile.ZipFile(path, "w") as archive:
         for file in sorted(package.rglob("*")):

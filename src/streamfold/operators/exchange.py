@@ -1,12 +1,13 @@
 """A folder through which a waiting client gives a job its blocks and takes its results.
 
-After a restart the job writes some results again, in other cuts. The client skips what it has had.
+After a restart the job writes some results again, in other blocks. The client skips those.
 """
 
 import time
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
@@ -43,21 +44,15 @@ class ExchangeFolder:
     def read_block(self, number: int) -> bytes:
         return (self.folder / f"{number}.block").read_bytes()
 
-    def write_reports(self, reports: list[Report]) -> None:
-        self._write_results("score", _Results(reports=reports))
-
-    def write_rejections(self, rejections: list[Rejection]) -> None:
-        self._write_results("route", _Results(rejections=rejections))
-
-    def write_predictions(self, predictions: list[Predictions], before: list[int]) -> None:
-        self._write_results("score", _Results(predictions=predictions, before=before))
+    def write_results(self, step: str, **results: Any) -> None:
+        self._write(f"{time.time_ns():020d}-{step}.results", [codec.encode(_Results(**results))])
 
     def write_state(self, frames: Iterator[Frame]) -> None:
         first = next(frames)
         self._write(f"state/{first.step}-{first.shard}", map(Frame.encode, chain([first], frames)))
 
     def results(self) -> Iterator[Report | list[Predictions] | Rejection]:
-        """What has come since the last call, each once and in order."""
+        """Yield the results that have come since the last call, each once and in order."""
         # A listing can miss a file that appears meanwhile, and show the next. A second one cannot.
         newest = max(self.folder.glob("*.results"), default=self.folder)
         for path in sorted(path for path in self.folder.glob("*.results") if path <= newest):
@@ -81,15 +76,12 @@ class ExchangeFolder:
         return is_new
 
     def _new_rows(self, predictions: Predictions, before: int) -> Predictions:
-        seat = (predictions.model, predictions.role)
-        had = self._predicted.get(seat, before)
-        self._predicted[seat] = max(had, before + len(predictions.sample))
+        key = (predictions.model, predictions.role)
+        had = self._predicted.get(key, before)
+        self._predicted[key] = max(had, before + len(predictions.sample))
         columns = ("sample", "label", "predicted", "probabilities")
         rest = {name: getattr(predictions, name)[max(had - before, 0) :] for name in columns}
         return msgspec.structs.replace(predictions, ids=None, **rest)
-
-    def _write_results(self, step: str, results: _Results) -> None:
-        self._write(f"{time.time_ns():020d}-{step}.results", [codec.encode(results)])
 
     def _write(self, name: str, parts: Iterable[bytes]) -> None:
         path = self.folder / name

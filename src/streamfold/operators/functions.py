@@ -10,9 +10,10 @@ from pyflink.common import Row, Types
 from pyflink.datastream import KeyedProcessFunction, OutputTag, RuntimeContext, TimeDomain
 from pyflink.datastream.state import MapStateDescriptor
 
-from streamfold.operators import faults, shortcut
+from streamfold.operators import FAULT, faults, shortcut
 from streamfold.operators.connector import as_lines
 from streamfold.operators.exchange import ExchangeFolder
+from streamfold.operators.internals.worker import ImportsNumba
 from streamfold.operators.state.journal import AnyStep, Journaled, snapshot_frames
 from streamfold.operators.state.keys import ONLY_KEY, shard_key, shard_of
 from streamfold.operators.steps import End, LearnStep, RouteStep, ScoreStep, Tick, ends
@@ -46,27 +47,21 @@ class _KeyedStore:
     """The map state of the current key. Its errors are told apart from a step's own."""
 
     def __init__(self, context: RuntimeContext) -> None:
-        self._map = context.get_map_state(MapStateDescriptor("frames", Types.INT(), BYTES))
+        frames = context.get_map_state(MapStateDescriptor("frames", Types.INT(), BYTES))
+        self.get, self.put, self.clear = map(_state_call, (frames.get, frames.put, frames.clear))
 
-    def get(self, key: int) -> bytes | None:
-        found: bytes | None = self._call(self._map.get, key)
-        return found
 
-    def put(self, key: int, value: bytes) -> None:
-        self._call(self._map.put, key, value)
-
-    def clear(self) -> None:
-        self._call(self._map.clear)
-
-    @staticmethod
-    def _call(method: Callable[..., Any], *arguments: object) -> Any:
+def _state_call(method: Callable[..., Any]) -> Callable[..., Any]:
+    def call(*arguments: object) -> Any:
         try:
             return method(*arguments)
         except Exception as error:
             raise faults.LostStateError from error
 
+    return call
 
-class _StepFunction(KeyedProcessFunction, Generic[AnyStep]):  # type: ignore[misc]
+
+class _StepFunction(ImportsNumba, KeyedProcessFunction, Generic[AnyStep]):  # type: ignore[misc]
     """Runs a step for each key, rebuilt from keyed state when the key is first met."""
 
     kind: ClassVar[Any]
@@ -76,7 +71,7 @@ class _StepFunction(KeyedProcessFunction, Generic[AnyStep]):  # type: ignore[mis
 
     def open(self, context: RuntimeContext) -> None:
         self.exchange = ExchangeFolder(Path(self.launch.exchange)) if self.launch.exchange else None
-        self._store = _KeyedStore(context)
+        self._store: Any = _KeyedStore(context)
         self._steps: dict[int, Journaled[AnyStep]] = {}
         self._sender = shortcut.Sender()
 
@@ -106,7 +101,7 @@ class _StepFunction(KeyedProcessFunction, Generic[AnyStep]):  # type: ignore[mis
         return ()
 
     def on_end(self, step: Journaled[AnyStep], context: Any) -> Iterable[object]:
-        """A job that finishes leaves no checkpoint, so its state goes to the client."""
+        """Send the state to the client, as a job that finishes leaves no checkpoint."""
         if self.exchange and self.launch.job.save:
             shard = shard_of(context.get_current_key())
             self.exchange.write_state(snapshot_frames(step.step, self.launch, shard))
@@ -125,15 +120,15 @@ class _StepFunction(KeyedProcessFunction, Generic[AnyStep]):  # type: ignore[mis
                 yield from self.on_start(self._steps[key], context)
             yield from work(self._steps[key])
         except Exception as error:
-            yield faults.FAULTS, faults.PREFIX + faults.lasting_cause(error)
+            yield faults.FAULTS, FAULT + faults.lasting_cause(error)
 
 
 class RouteFunction(_StepFunction[RouteStep]):
     kind = RouteStep
 
     def on_start(self, step: Journaled[RouteStep], context: Any) -> Iterable[object]:
-        self._heard = time.time()
-        self._asked = self._heard - _IDLE_SECONDS
+        self._input_at = time.time()
+        self._report_at = self._input_at - _IDLE_SECONDS
         self._ticking = not ends(self.launch.job)
         self._set_tick(context)
         # Wakes every shard, so that all recover at once, and those of a dropped model forget it.
@@ -141,7 +136,7 @@ class RouteFunction(_StepFunction[RouteStep]):
         return [Row(shard_key(shard, shards), b"") for shard in range(shards)]
 
     def on_data(self, step: Journaled[RouteStep], data: bytes, context: Any) -> Iterable[object]:
-        self._heard = time.time()
+        self._input_at = time.time()
         return self._route(step, data)
 
     def on_tick(self, step: Journaled[RouteStep], context: Any) -> Iterable[object]:
@@ -149,15 +144,15 @@ class RouteFunction(_StepFunction[RouteStep]):
             return ()
         self._set_tick(context)
         now, waiting = time.time(), step.step.merger.holds_rows
-        due = now - self._heard >= _IDLE_SECONDS or now - self._asked >= _REPORT_SECONDS
-        report = due and self._heard > self._asked
+        due = now - self._input_at >= _IDLE_SECONDS or now - self._report_at >= _REPORT_SECONDS
+        report = due and self._input_at > self._report_at
         if report:
-            self._asked = now
+            self._report_at = now
         if not (report or waiting):
             return ()
         outputs = list(self._route(step, codec.encode(Tick(report))))
         if outputs and not report:
-            self._heard = now
+            self._input_at = now
         return outputs
 
     def on_end(self, step: Journaled[RouteStep], context: Any) -> Iterable[object]:
@@ -181,7 +176,7 @@ class RouteFunction(_StepFunction[RouteStep]):
         if rejections and is_topic(rejected):
             yield from _tagged(REJECTED, outgoing.rejection_messages(rejections))
         elif rejections and rejected and self.exchange:
-            self.exchange.write_rejections(rejections)
+            self.exchange.write_results("route", rejections=rejections)
 
 
 class LearnFunction(_StepFunction[LearnStep]):
@@ -210,11 +205,11 @@ class ScoreFunction(_StepFunction[ScoreStep]):
             for predictions in scored.predictions:
                 yield from _tagged(PREDICTIONS, outgoing.prediction_messages([predictions]))
         elif scored.predictions and self.exchange:
-            self.exchange.write_predictions(scored.predictions, before)
+            self.exchange.write_results("score", predictions=scored.predictions, before=before)
         if reports := [reading.report() for reading in scored.readings]:
             self._latest = reports[-1]
             if self.exchange:
-                self.exchange.write_reports(reports)
+                self.exchange.write_results("score", reports=reports)
             if is_topic(job.metrics):
                 yield from as_lines(outgoing.report_messages(reports))
 

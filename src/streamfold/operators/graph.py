@@ -11,7 +11,7 @@ from pyflink.table.udf import udf
 
 from streamfold.operators import connector
 from streamfold.operators.exchange import ExchangeFolder
-from streamfold.operators.faults import end_job_on_faults
+from streamfold.operators.faults import FAULTS
 from streamfold.operators.functions import (
     KEYED_BYTES,
     PREDICTIONS,
@@ -20,7 +20,7 @@ from streamfold.operators.functions import (
     RouteFunction,
     ScoreFunction,
 )
-from streamfold.operators.internals.jvm import keyed_by_first, name_state, side_output
+from streamfold.operators.internals.jvm import end_job_on, keyed_by_first, name_state, side_output
 from streamfold.operators.pack import Pack, batch_rows
 from streamfold.operators.state.keys import KEY_GROUPS, ONLY_KEY
 from streamfold.schemas.job import Job, is_topic
@@ -111,7 +111,7 @@ def _step(
     name = function.kind.name
     step = keyed_by_first(rows).process(function, output)
     step.name(name).uid(name).set_parallelism(parallelism)
-    end_job_on_faults(step)
+    end_job_on(step, FAULTS)
     return step
 
 
@@ -147,14 +147,14 @@ def _from_topics(
         blocks = blocks.filter(col("block").is_not_null).select(lit(ONLY_KEY), col("block"))
         stream = tables.to_append_stream(blocks, KEYED_BYTES)
         name_state(stream, "SourceTransformation", "labels" if from_labels else "samples")
-        # Watermarks only pace the source. Past here, an idle one would pass for a finished one.
+        # Drop the source's watermarks, or route would take an idle source for a finished one.
         streams.append(stream.assign_timestamps_and_watermarks(WatermarkStrategy.no_watermarks()))
     env.set_parallelism(1)
     return reduce(DataStream.union, streams)
 
 
 def _from_exchange(env: StreamExecutionEnvironment, launch: Launch) -> DataStream:
-    assert launch.exchange is not None, "a file's blocks come through the spool"
+    assert launch.exchange is not None, "a file's blocks come through the exchange folder"
     exchange = ExchangeFolder(Path(launch.exchange))
     numbers = env.from_collection(range(exchange.count_blocks()), Types.INT()).uid("blocks")
     return numbers.map(lambda n: Row(ONLY_KEY, exchange.read_block(n)), KEYED_BYTES).name("read")

@@ -7,9 +7,10 @@ import pandas as pd
 from pyflink.table import ScalarFunction
 
 from streamfold.operators.faults import lasting_cause
+from streamfold.operators.internals.worker import ImportsNumba
 from streamfold.operators.shortcut import Sender
 from streamfold.operators.state.keys import ONLY_KEY
-from streamfold.operators.steps import Arrival, Fault, RouteStep
+from streamfold.operators.steps import Arrival, PackFailure, RouteStep
 from streamfold.schemas import codec
 from streamfold.schemas.blocks import Origins
 from streamfold.schemas.features import Schema
@@ -25,7 +26,7 @@ def batch_rows(schema: Schema) -> int:
     return min(_MOST_ROWS, _MOST_CELLS // max(1, sum(schema.shape)))
 
 
-class Pack(ScalarFunction):  # type: ignore[misc]
+class Pack(ImportsNumba, ScalarFunction):  # type: ignore[misc]
     """Packs a batch. It must give a value for each row, so the last is the block, the rest null.
 
     Unlike a window it holds no state, keeps the order, and is flushed before every checkpoint.
@@ -53,7 +54,7 @@ class Pack(ScalarFunction):  # type: ignore[misc]
             block = parse_records(self._schema, values.tolist(), origins, self._topics)
             packed = codec.encode(Arrival(block, reached(origins)))
         except Exception as error:
-            packed = codec.encode(Fault(lasting_cause(error)))
+            packed = codec.encode(PackFailure(lasting_cause(error)))
         self._sender.next_input()
         results[-1] = self._sender.send((RouteStep.name, ONLY_KEY), packed)
         return pd.Series(results, dtype=object, copy=False)

@@ -32,8 +32,8 @@ class End(msgspec.Struct, tag="end"):
     pass
 
 
-class Fault(msgspec.Struct, tag="fault"):
-    """Pack cannot end the job itself, so it asks route to."""
+class PackFailure(msgspec.Struct, tag="fault"):
+    """Asks route to end the job, which pack cannot do itself."""
 
     cause: str
 
@@ -56,7 +56,7 @@ class RouteStep:
         self._bounded = ends(job)
 
     def apply(self, data: bytes | memoryview, now: float) -> Routed:
-        match codec.decode(data, Arrival | Tick | End | Fault):  # type: ignore[arg-type]
+        match codec.decode(data, Arrival | Tick | End | PackFailure):  # type: ignore[arg-type]
             case Arrival(block, offsets) if offsets:
                 parts = [*map(self.router.process, self.merger.add(block, offsets, now))]
             case Arrival(block):
@@ -66,7 +66,7 @@ class RouteStep:
                 parts += [self.router.idle()] if report else []
             case End():
                 parts = [*map(self.router.process, self.merger.finish()), self.router.finish()]
-            case Fault(cause):
+            case PackFailure(cause):
                 raise StreamfoldError(cause)
         blocks = [block for part in parts for block in part.blocks]
         return Routed(blocks, [rejection for part in parts for rejection in part.rejections])
@@ -77,7 +77,7 @@ class RouteStep:
 
     def restore(self, state: State) -> None:
         if state["bounded"] != self._bounded:
-            # The Kafka source keeps where it markers in its own state.
+            # The Kafka source keeps its end offsets in its own state.
             raise StreamfoldError(
                 "The job cannot resume with another `bounded`. Change it back, or start a new job."
             )
@@ -117,9 +117,9 @@ class ScoreStep:
     def apply(self, data: bytes | memoryview, now: float) -> Tallied:
         scored, before = self._scorer.process(codec.decode(data, VotedBlock)), []
         for predictions in scored.predictions:
-            seat = f"{predictions.role}/{predictions.model}"
-            before.append(self._predicted.get(seat, 0))
-            self._predicted[seat] = before[-1] + len(predictions.sample)
+            key = f"{predictions.role}/{predictions.model}"
+            before.append(self._predicted.get(key, 0))
+            self._predicted[key] = before[-1] + len(predictions.sample)
         return Tallied(scored, before)
 
     def state(self) -> State:

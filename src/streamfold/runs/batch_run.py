@@ -19,7 +19,7 @@ from streamfold.pipeline.route.event_batch import EventBatch
 from streamfold.pipeline.route.intake import Intake
 from streamfold.pipeline.score import decided
 from streamfold.report.watcher import Watcher
-from streamfold.runs.outputs import Outlets, check_outputs
+from streamfold.runs.outputs import RunOutputs, check_outputs
 from streamfold.schemas.arrays import Ints, Longs
 from streamfold.schemas.batch import BatchReport, BatchScores
 from streamfold.schemas.blocks import Events, Rows
@@ -52,11 +52,11 @@ class BatchRun:
         watcher.begin(source.schema)
         self._intake = Intake(plan)
         batches = [self._intake.blank()]
-        with Outlets(job, watcher) as outlets:
+        with RunOutputs(job, watcher) as outputs:
             for block in source.blocks():
                 batch, _, rejections = self._intake.take(block)
                 batches.append(batch.take(np.flatnonzero(batch.reveals)))
-                outlets.reject(rejections)
+                outputs.reject(rejections)
         self._table, self._classes = EventBatch.join(batches), self._intake.coder.classes.names
         if len(self._table) < 2:
             raise StreamfoldError(f"{job.source} needs at least two rows with a label.")

@@ -11,7 +11,7 @@ from streamfold.learners.catalog import resolve_model
 from streamfold.persistence.loading import saved_trees
 from streamfold.report.curves import Curves
 from streamfold.report.watcher import Watcher
-from streamfold.runs.outputs import Outlets
+from streamfold.runs.outputs import RunOutputs
 from streamfold.runs.result import Result
 from streamfold.schemas.blocks import Predictions
 from streamfold.schemas.features import Schema
@@ -32,14 +32,14 @@ def follow_flink_run(job: Job, watcher: Watcher) -> Result:
             curves.add(point_of(result))
             watcher.update(result)
         elif isinstance(result, Rejection):
-            outlets.reject([result])
+            outputs.reject([result])
         else:
-            outlets.predict(result)
+            outputs.predict(result)
 
-    with tempfile.TemporaryDirectory() as scratch, Outlets(job, watcher) as outlets:
+    with tempfile.TemporaryDirectory() as scratch, RunOutputs(job, watcher) as outputs:
         # A tree can leave the job only as a saved model.
         if job.report and not job.save and any(resolve_model(spec).is_tree for spec in job.models):
             job = msgspec.structs.replace(job, save=scratch)
         report = run_on_flink(job, on_schema, on_result)
         rules = dict(saved_trees(Path(job.save), job.models)) if job.save else {}
-    return Result(report, schemas[0], outlets.first_rejections, curves, lambda: rules)
+    return Result(report, schemas[0], outputs.first_rejections, curves, lambda: rules)

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from streamfold.cluster.extra import require_flink_extra
+from streamfold.cluster.signals import handling
 from streamfold.evaluation.reporting.reading import Reading
 from streamfold.persistence.loading import names_of, stored_schema
 from streamfold.pipeline.local_engine import LocalEngine
@@ -16,7 +17,7 @@ from streamfold.pipeline.plan import Plan, Unit
 from streamfold.pipeline.route.router import Routed
 from streamfold.report.curves import Curves
 from streamfold.report.watcher import Watcher
-from streamfold.runs.outputs import Outlets, TopicOutlets
+from streamfold.runs.outputs import RunOutputs, TopicOutputs
 from streamfold.runs.result import Result
 from streamfold.runs.stopwatch import Stopwatch
 from streamfold.schemas.blocks import PackedBlock
@@ -36,23 +37,23 @@ def run_locally(job: Job, watcher: Watcher, data: Any, with_curves: bool) -> Res
         source = _open(job, data, stack)
         plan = Plan(job, source.schema)
         watcher.begin(source.schema)
-        outlets = stack.enter_context((TopicOutlets if on_kafka else Outlets)(job, watcher))
+        outputs = stack.enter_context((TopicOutputs if on_kafka else RunOutputs)(job, watcher))
         engine = stack.enter_context(LocalEngine(plan, uuid.uuid4().hex[:12]))
         stopwatch = stack.enter_context(Stopwatch(watcher.compiling))
         blocks = _until_interrupted(source.blocks()) if is_topic(job.source) else source.blocks()
         curves = Curves()
-        for reading in _readings(blocks, engine, outlets, stopwatch):
+        for reading in _readings(blocks, engine, outputs, stopwatch):
             if with_curves:
                 curves.add(reading.point())
             if reading.marker.final:
                 with stopwatch.running():
                     report = reading.report()
-                outlets.publish(report)
+                outputs.publish(report)
             elif watcher.due or job.metrics is not None:
                 if (read := source.progress()) is not None:
                     watcher.progress = read * reading.marker.samples / max(1, engine.router.samples)
                 watcher.update(report := reading.report())
-                outlets.publish(report)
+                outputs.publish(report)
         if job.save is not None:
             engine.save(Path(job.save))
 
@@ -64,7 +65,7 @@ def run_locally(job: Job, watcher: Watcher, data: Any, with_curves: bool) -> Res
         }
 
     report.seconds = Timing(learn=stopwatch.seconds, total=stopwatch.seconds)
-    return Result(report, plan.schema, outlets.first_rejections, curves, read_rules)
+    return Result(report, plan.schema, outputs.first_rejections, curves, read_rules)
 
 
 def _open(job: Job, data: Any, stack: ExitStack) -> Any:
@@ -81,18 +82,18 @@ def _open(job: Job, data: Any, stack: ExitStack) -> Any:
 def _readings(
     blocks: Iterable[PackedBlock | None],
     engine: LocalEngine,
-    outlets: Outlets,
+    outputs: RunOutputs,
     stopwatch: Stopwatch,
 ) -> Iterator[Reading]:
     """Run the blocks; None stands for idle input. The last reading is the final one."""
 
     def learn(routed: Routed) -> Iterator[Reading]:
-        outlets.reject(routed.rejections)
+        outputs.reject(routed.rejections)
         for start in range(0, len(routed.blocks), _BLOCKS_AT_ONCE):
             with stopwatch.running():
                 results = engine.run(routed.blocks[start : start + _BLOCKS_AT_ONCE])
             for scored in results:
-                outlets.predict(scored.predictions)
+                outputs.predict(scored.predictions)
                 yield from scored.readings
 
     for block in blocks:
@@ -105,18 +106,10 @@ def _readings(
 
 
 def _until_interrupted(blocks: Iterator[PackedBlock | None]) -> Iterator[PackedBlock | None]:
-    """A topic has no end, so Ctrl-C ends it between two blocks, and the results are kept."""
-    if threading.current_thread() is not threading.main_thread():
-        yield from blocks
-        return
+    """Yield blocks until Ctrl-C, which takes effect between two of them."""
     interrupted = threading.Event()
-    signals = (signal.SIGINT, signal.SIGTERM)
-    before = [signal.signal(number, lambda *_: interrupted.set()) for number in signals]
-    try:
+    with handling((signal.SIGINT, signal.SIGTERM), lambda *_: interrupted.set()):
         for block in blocks:
             yield block
             if interrupted.is_set():
                 return
-    finally:
-        for number, handler in zip(signals, before, strict=True):
-            signal.signal(number, handler)

@@ -21,8 +21,8 @@ if TYPE_CHECKING:
 _REJECTIONS_KEPT = 100
 
 
-class Outlets(ExitStack):
-    """The job's files. On Flink that is all, for the job writes its own topics."""
+class RunOutputs(ExitStack):
+    """Writes a run's files. A Flink job writes its topics itself."""
 
     def __init__(self, job: Job, watcher: Watcher) -> None:
         super().__init__()
@@ -56,8 +56,8 @@ class Outlets(ExitStack):
         pass
 
 
-class TopicOutlets(Outlets):
-    """The job's files and topics."""
+class TopicOutputs(RunOutputs):
+    """Writes a run's files and topics."""
 
     def __enter__(self) -> Self:
         from streamfold.streams.kafka import outgoing

@@ -28,9 +28,17 @@ def evaluate(
 ) -> Result:
     """Run models over a stream, and score them as they learn.
 
-    `source` is a data file, a job file, kafka://HOST:PORT/TOPIC, a pandas or polars frame, or
-    (X, y). The other arguments are the keys of a job file, and have its defaults.
+    Parameters
+    ----------
+    source : a data file, a job file, kafka://HOST:PORT/TOPIC, a pandas or polars frame, or (X, y).
+    models : one SPEC or several, such as "arf:members=20".
+    validation : the SPEC of a validation scheme, such as "cross:k=10".
+    target : the column to predict.
+    seed : fixes every random draw.
+    **keys : any other key of a job file. What is left out has the job file's default.
 
+    Examples
+    --------
     >>> result = evaluate("generate:sea:samples=5000", ["naive-bayes", "majority"])
     >>> result.report.ranking
     ['naive-bayes', 'majority']
@@ -46,7 +54,7 @@ def evaluate(
 
 
 def run_job(job: Job, watcher: Watcher, data: Any = None, with_curves: bool = True) -> Result:
-    """`data` is a frame or (X, y), to read in place of the job's source."""
+    """Run a job. `data` is a frame or (X, y), to read in place of its source."""
     start = time.perf_counter()
     check_outputs(job)
     if (job.engine or ("flink" if is_topic(job.source) else "local")) == "local":

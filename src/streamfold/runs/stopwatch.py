@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any, Self
 
 from numba.core import event
@@ -11,8 +11,9 @@ _LOADING = "numba:compiler_lock"
 _COMPILING = "numba:compile"
 
 
-class Stopwatch:
+class Stopwatch(ExitStack):
     def __init__(self, on_compile: Callable[[], None]) -> None:
+        super().__init__()
         self.seconds = 0.0
         self._loading = 0.0
         self._waiting: list[float] = []
@@ -23,12 +24,8 @@ class Stopwatch:
 
     def __enter__(self) -> Self:
         for kind, listener in self._listeners.items():
-            event.register(kind, listener)
+            self.enter_context(event.install_listener(kind, listener))
         return self
-
-    def __exit__(self, *_: object) -> None:
-        for kind, listener in self._listeners.items():
-            event.unregister(kind, listener)
 
     @contextmanager
     def running(self) -> Iterator[None]:

@@ -6,6 +6,15 @@ from streamfold.schemas.features import Schema
 from streamfold.schemas.job import Job
 
 
+class TopicOffsets(msgspec.Struct, frozen=True, kw_only=True):
+    """How far a job has read one topic."""
+
+    from_labels: bool
+    topic: str
+    id: str = ""  # Kafka's id of the topic, if known
+    next: dict[int, int]  # for each partition, the offset to read next
+
+
 class Backlog(msgspec.Struct, frozen=True, kw_only=True):
     """The committed records that wait in one partition when the job is launched."""
 
@@ -20,6 +29,8 @@ class Backlog(msgspec.Struct, frozen=True, kw_only=True):
     # The timestamps of the first and the last record, in milliseconds.
     first_time: int = 0
     last_time: int = 0
+    topic_id: str = ""
+    remade: bool = False  # the topic is not the one that the job had read under this name
 
 
 class Launch(msgspec.Struct, frozen=True, kw_only=True):

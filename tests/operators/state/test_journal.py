@@ -178,13 +178,13 @@ def test_the_exchange_gives_each_result_once_though_a_restart_cuts_them_anew(tmp
     def rows(start, end):
         numbers = np.arange(start, end)
         columns = dict.fromkeys(("sample", "label", "predicted", "probabilities"), numbers)
-        return [Predictions(model="m", role=0, classes=[], **columns)], [start]
+        return [Predictions(model="m", role=0, classes=[], **columns)]
 
     worker, client, got = ExchangeFolder(tmp_path), ExchangeFolder(tmp_path), []
     rejection = Rejection(reason="bad", value=b"", size=0, line=1)
     for start, end in [(0, 4), (4, 9), (4, 6), (6, 12)]:
-        worker.write_predictions(*rows(start, end))
-        worker.write_rejections([replace(rejection, line=start)])
+        worker.write_results("score", predictions=rows(start, end), before=[start])
+        worker.write_results("route", rejections=[replace(rejection, line=start)])
         got += client.results()
     samples = [block[0].sample for block in got if isinstance(block, list)]
     assert np.concatenate(samples).tolist() == list(range(12))

@@ -2,7 +2,7 @@
 
 import re
 
-FAULT = "streamfold fault: "
+from streamfold.operators import FAULT
 
 _INSTALL = "install streamfold[flink] on every TaskManager, and name that Python with --python"
 # The first pattern that matches wins.

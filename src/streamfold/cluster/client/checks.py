@@ -1,4 +1,4 @@
-"""What usually goes wrong when a job goes to a cluster, looked for before it goes."""
+"""The checks of a job and a cluster before submission."""
 
 import sys
 from importlib.metadata import version
@@ -37,7 +37,7 @@ def launch_for(rest: FlinkRest, job: Job, savepoint: str | None) -> Launch:
 
 
 def unattended(job: Job) -> Job:
-    """Nobody waits for a submitted job, to read or write files for it."""
+    """Refuse files as inputs or outputs: no client stays to read or write them."""
     if not is_topic(job.source):
         raise StreamfoldError(
             f"a submitted job reads a topic, not {job.source}; put the file on one with "

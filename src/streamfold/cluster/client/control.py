@@ -58,7 +58,7 @@ def failures_since_checkpoint(rest: FlinkRest, job_id: str) -> list[str]:
 
 
 def as_url(place: str) -> str:
-    """Flink takes a folder as a URL, and does not undo percent escapes in it."""
+    """Write a folder as a URL, with no percent escapes, which Flink would not undo."""
     return place if re.match(r"\w+:/", place) else f"file://{Path(place).resolve()}"
 
 

@@ -1,4 +1,4 @@
-"""All that is found out, checked and created before a job goes to Flink."""
+"""Preparing a launch: its schema, offsets and output topics."""
 
 import uuid
 
@@ -21,7 +21,7 @@ def new_run() -> str:
 
 
 def job_name(launch: Launch) -> str:
-    """As Flink's web page shows it."""
+    """Name the job for Flink's web page."""
     source = parse_topic(launch.job.source).name if is_topic(launch.job.source) else "file"
     return f"streamfold {source} {launch.run}"
 
@@ -43,11 +43,7 @@ def checked(launch: Launch) -> Launch:
     job = launch.job
     Plan(job, launch.schema)
     connector_properties(job.kafka)
-    for url in _output_topics(job):
-        with Connection(parse_topic(url), job.kafka) as connection:
+    for url in filter(is_topic, (job.metrics, job.rejected, job.predictions)):
+        with Connection(parse_topic(str(url)), job.kafka) as connection:
             connection.create()
     return launch
-
-
-def _output_topics(job: Job) -> list[str]:
-    return [url for url in (job.metrics, job.rejected, job.predictions) if url and is_topic(url)]

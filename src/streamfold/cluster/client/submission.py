@@ -1,4 +1,4 @@
-"""Handing a job to a standalone cluster, and seeing that it starts."""
+"""Submitting a job to a standalone cluster."""
 
 import sys
 import time
@@ -15,6 +15,7 @@ from streamfold.cluster.local.jars import connector_jars
 from streamfold.cluster.local.processes import Child
 from streamfold.cluster.local.scratch import new_log, scratch_folder
 from streamfold.errors import StreamfoldError
+from streamfold.operators.internals.worker import JOB_ID_SETTING
 from streamfold.schemas import codec
 from streamfold.schemas.job import Job
 from streamfold.schemas.launch import Launch
@@ -31,7 +32,7 @@ class Submitted(NamedTuple):
 def submit(
     job: Job, url: str, savepoint: str | None = None, python: str | None = None
 ) -> Submitted:
-    """Returns once the job has shown that it works. One that fails at the start is cancelled."""
+    """Submit a job, and wait until it works. One that fails at the start is cancelled."""
     rest = FlinkRest(url)
     if rest.tls:
         raise StreamfoldError(
@@ -43,8 +44,8 @@ def submit(
     connector_jars()
     job_id = uuid.uuid4().hex
     try:
-        _hand_over(rest, job_id, launch, savepoint, python or workers_python(rest))
-        _see_it_start(rest, job_id)
+        _run_flink_client(rest, job_id, launch, savepoint, python or workers_python(rest))
+        _wait_for_start(rest, job_id)
     except BaseException:
         with suppress(StreamfoldError):
             control.cancel(url, job_id)
@@ -52,7 +53,7 @@ def submit(
     return Submitted(job_id, launch)
 
 
-def _hand_over(
+def _run_flink_client(
     rest: FlinkRest, job_id: str, launch: Launch, savepoint: str | None, python: str
 ) -> None:
     settings = {
@@ -61,7 +62,7 @@ def _hand_over(
         "rest.port": str(rest.port),
         "python.executable": python,
         "python.client.executable": sys.executable,
-        "$internal.pipeline.job-id": job_id,
+        JOB_ID_SETTING: job_id,
     }
     if savepoint:
         settings["execution.state-recovery.path"] = savepoint
@@ -84,7 +85,7 @@ def _hand_over(
                 raise StreamfoldError(f"the job was not accepted: {cause} (log: {log})")
 
 
-def _see_it_start(rest: FlinkRest, job_id: str) -> None:
+def _wait_for_start(rest: FlinkRest, job_id: str) -> None:
     """Wait for two checkpoints. The first may come before any record; the second follows some."""
     deadline, asked = time.monotonic() + _START_SECONDS, 0
     while time.monotonic() < deadline:

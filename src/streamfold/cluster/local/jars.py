@@ -9,6 +9,7 @@ import sys
 import tempfile
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -68,13 +69,9 @@ def _download_all(pins: list[Pin], title: str) -> None:
     pool = ThreadPoolExecutor(_DOWNLOADS_AT_ONCE)
     with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
         task = bar.add_task(title, total=len(pins))
+        advance = partial(bar.advance, task)
         try:
-            list(
-                pool.map(
-                    lambda pin: _download(pin, repository, lambda share: bar.advance(task, share)),
-                    pins,
-                )
-            )
+            list(pool.map(lambda pin: _download(pin, repository, advance), pins))
         finally:
             pool.shutdown(cancel_futures=True)
 
@@ -86,11 +83,11 @@ def _download(pin: Pin, repository: str, advance: Callable[[float], None]) -> No
     pin.path.parent.mkdir(parents=True, exist_ok=True)
     digest = hashlib.sha256()
     with tempfile.TemporaryDirectory(dir=pin.path.parent) as scratch:
-        partial = Path(scratch, pin.path.name)
+        unchecked = Path(scratch, pin.path.name)
         try:
             with (
                 requests.get(f"{repository}/{pin.location}", stream=True, timeout=60) as response,
-                partial.open("wb") as file,
+                unchecked.open("wb") as file,
             ):
                 response.raise_for_status()
                 size = int(response.headers.get("Content-Length", 0))
@@ -111,4 +108,4 @@ def _download(pin: Pin, repository: str, advance: Callable[[float], None]) -> No
                 f"{pin.coordinates} came with SHA-256 {digest.hexdigest()}, not {pin.sha256}, "
                 f"and was thrown away; set {MIRROR_VARIABLE} to a Maven mirror that you trust"
             )
-        partial.replace(pin.path)
+        unchecked.replace(pin.path)

@@ -24,7 +24,7 @@ class Pids(msgspec.Struct):
 
 
 class Status(msgspec.Struct):
-    """What is not running is null."""
+    """The stack's addresses and processes; null for what is not running."""
 
     kafka: str | None
     flink: str | None
@@ -33,7 +33,7 @@ class Status(msgspec.Struct):
 
 
 class Stack:
-    """Its topics, checkpoints and savepoints outlast `down`."""
+    """Starts and stops the stack. Its topics, checkpoints and savepoints outlast `down`."""
 
     def __init__(self) -> None:
         self.folder = state_folder().resolve() / "stack"

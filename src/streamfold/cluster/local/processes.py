@@ -4,10 +4,9 @@ import os
 import signal
 import socket
 import subprocess
-import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -18,13 +17,13 @@ LOOPBACK = "127.0.0.1"
 
 # The command replaces the shell. A subshell stays behind, reading a pipe that only the parent
 # holds, and ends the whole group when that closes: so even `kill -9` leaves nothing running.
-_TETHER = 'exec 3<&0; (trap "" TERM; read _ <&3; kill -KILL 0) & exec "$@" </dev/null 3<&-'
+_WATCHDOG = 'exec 3<&0; (trap "" TERM; read _ <&3; kill -KILL 0) & exec "$@" </dev/null 3<&-'
 _STARTUP_SECONDS = 300
 _SHUTDOWN_SECONDS = 30
 
 
 class Child:
-    """A process group whose output goes to a log. A tethered one cannot outlive this process."""
+    """A process group whose output goes to a log. Only a detached one outlives this process."""
 
     def __init__(
         self,
@@ -32,12 +31,12 @@ class Child:
         log: Path,
         environment: Mapping[str, str] | None = None,
         *,
-        tethered: bool = True,
+        detached: bool = False,
     ) -> None:
         with log.open("ab") as output:
             self.process = subprocess.Popen(
-                ["/bin/sh", "-c", _TETHER, "sh", *command] if tethered else command,
-                stdin=subprocess.PIPE if tethered else subprocess.DEVNULL,
+                command if detached else ["/bin/sh", "-c", _WATCHDOG, "sh", *command],
+                stdin=subprocess.DEVNULL if detached else subprocess.PIPE,
                 stdout=output,
                 stderr=output,
                 env={**os.environ, **(environment or {})},
@@ -51,19 +50,19 @@ class Child:
         self.kill()
 
     def kill(self) -> None:
-        # The group's id stays ours while its leader is unreaped or the tether lives.
-        tether = self.process.stdin
-        if self.process.returncode is None or (tether and not tether.closed):
+        # The group's id stays ours while its leader is unreaped or the watchdog lives.
+        pipe = self.process.stdin
+        if self.process.returncode is None or (pipe and not pipe.closed):
             _signal_group(self.process.pid, signal.SIGKILL)
-        if tether:
-            tether.close()
+        if pipe:
+            pipe.close()
         self.process.wait()
 
 
 class Service:
     """A JVM that later commands can find again.
 
-    It is known by a mark on its command line. A pid file could go stale and name a stranger.
+    It is known by a mark on its command line. A pid file could go stale and name another process.
     """
 
     def __init__(self, folder: Path, name: str, *, detached: bool) -> None:
@@ -92,7 +91,7 @@ class Service:
     ) -> None:
         self.kill()
         command = [java[0], self.mark, *java[1:]]
-        self._child = Child(command, self.log, environment, tethered=not self._detached)
+        self._child = Child(command, self.log, environment, detached=self._detached)
 
     def wait_until(self, ready: Callable[[], bool]) -> None:
         deadline = time.monotonic() + _STARTUP_SECONDS
@@ -120,19 +119,6 @@ class Service:
         if self._child:
             self._child.kill()
             self._child = None
-
-
-@contextmanager
-def interruptible() -> Iterator[None]:
-    """SIGTERM acts as Ctrl-C does."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, before)
 
 
 def free_port(*preferred: int) -> int:

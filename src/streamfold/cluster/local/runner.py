@@ -13,11 +13,12 @@ from streamfold.cluster.client import control
 from streamfold.cluster.client.causes import is_outage, real_cause
 from streamfold.cluster.client.prepare import checked, new_run, prepare_launch
 from streamfold.cluster.client.rest import FlinkRest
-from streamfold.cluster.local import standalone
+from streamfold.cluster.local import minicluster, standalone
 from streamfold.cluster.local.jars import connector_jars
-from streamfold.cluster.local.minicluster import LAUNCH, OUTCOME, STOP, Outcome
-from streamfold.cluster.local.processes import LOOPBACK, Child, free_port, interruptible
+from streamfold.cluster.local.minicluster import LAUNCH, OUTCOME, STOP, JobOutcome
+from streamfold.cluster.local.processes import LOOPBACK, Child, free_port
 from streamfold.cluster.local.scratch import new_log, scratch_folder
+from streamfold.cluster.signals import handling
 from streamfold.errors import StreamfoldError
 from streamfold.operators.exchange import ExchangeFolder
 from streamfold.operators.state.savepoint import save_models
@@ -32,30 +33,28 @@ from streamfold.schemas.reports import Report
 from streamfold.streams.kafka.address import check_topics
 from streamfold.streams.sources import open_file
 
-Result: TypeAlias = Report | list[Predictions] | Rejection
+Output: TypeAlias = Report | list[Predictions] | Rejection
 
 _POLL_SECONDS = 0.1
 _CHECK_SECONDS = 2.0
-# Flink restarts for ever. Someone who is waiting would rather hear why.
-_FRUITLESS_RESTARTS = 3
+# Flink restarts for ever. After this many failures with no checkpoint between, `run` reports why.
+_MOST_RESTARTS = 3
 
 
 def run_on_flink(
-    job: Job,
-    on_schema: Callable[[Schema], object] = lambda _: None,
-    on_result: Callable[[Result], object] = lambda _: None,
+    job: Job, on_schema: Callable[[Schema], object], on_result: Callable[[Output], object]
 ) -> Report:
     """Run a job to its end, or until Ctrl-C, and return the last report.
 
     `on_result` gets each report, and the predictions and rejections that are bound for files.
     """
     with scratch_folder() as folder:
-        exchange = ExchangeFolder(folder / "spool")
+        exchange = ExchangeFolder(folder / "exchange")
         exchange.folder.mkdir()
         job = replace(job, checkpoints=job.checkpoints or str(folder / "checkpoints"))
         launch = replace(_prepare(job, exchange, on_schema), exchange=str(exchange.folder))
         connector_jars()
-        return _Run(launch, folder, exchange, on_result).wait()
+        return _ChildJob(launch, folder, exchange, on_result).wait()
 
 
 def _prepare(job: Job, exchange: ExchangeFolder, on_schema: Callable[[Schema], object]) -> Launch:
@@ -74,13 +73,13 @@ def _prepare(job: Job, exchange: ExchangeFolder, on_schema: Callable[[Schema], o
     return launch
 
 
-class _Run:
+class _ChildJob:
     def __init__(
         self,
         launch: Launch,
         folder: Path,
         exchange: ExchangeFolder,
-        on_result: Callable[[Result], object],
+        on_result: Callable[[Output], object],
     ) -> None:
         self._launch, self._folder, self._exchange = launch, folder, exchange
         self._on_result = on_result
@@ -90,7 +89,7 @@ class _Run:
 
     def wait(self) -> Report:
         job = self._launch.job
-        with interruptible(), self._start() as child:
+        with handling(), self._start() as child:
             try:
                 outcome = self._follow(child)
             except KeyboardInterrupt:
@@ -106,9 +105,7 @@ class _Run:
         if self._latest is None:
             raise StreamfoldError(f"{job.source} gave no sample to learn from")
         if job.save:
-            save_models(
-                outcome.savepoint or str(self._exchange.folder), Path(job.save), trusted=True
-            )
+            save_models(outcome.savepoint or self._exchange.folder, job.save, trusted=True)
         return self._latest
 
     def _start(self) -> Child:
@@ -125,16 +122,10 @@ class _Run:
             "FLINK_ENV_JAVA_OPTS": " ".join((*standalone.OPTIONS, *standalone.WORKER_OPTIONS)),
             "TMPDIR": str(self._folder / "tmp"),
         }
-        command = [
-            sys.executable,
-            "-P",
-            "-m",
-            "streamfold.cluster.local.minicluster",
-            str(self._folder),
-        ]
+        command = [sys.executable, "-P", "-m", minicluster.__name__, str(self._folder)]
         return Child(command, self._log, environment)
 
-    def _follow(self, child: Child) -> Outcome:
+    def _follow(self, child: Child) -> JobOutcome:
         checked_at = time.monotonic()
         while child.process.poll() is None:
             time.sleep(_POLL_SECONDS)
@@ -145,7 +136,7 @@ class _Run:
         self._collect()
         if not (self._folder / OUTCOME).exists():
             raise self._failure(f"its process ended with status {child.process.returncode}")
-        return codec.decode((self._folder / OUTCOME).read_bytes(), Outcome)
+        return codec.decode((self._folder / OUTCOME).read_bytes(), JobOutcome)
 
     def _collect(self) -> None:
         for result in self._exchange.results():
@@ -159,7 +150,7 @@ class _Run:
         with suppress(StreamfoldError):
             for job in self._rest.get("jobs")["jobs"]:
                 traces = control.failures_since_checkpoint(self._rest, job["id"])
-        if len([trace for trace in traces if not is_outage(trace)]) >= _FRUITLESS_RESTARTS:
+        if len([trace for trace in traces if not is_outage(trace)]) >= _MOST_RESTARTS:
             raise self._failure(traces[-1])
 
     def _failure(self, trace: str) -> StreamfoldError:

@@ -16,7 +16,7 @@ _LOGS_KEPT = 20
 
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
-    """Deleted afterwards. One left by a process that was killed is deleted by the next."""
+    """Make a temporary folder, and delete any that a killed process left behind."""
     parent = state_folder().resolve() / "scratch"
     parent.mkdir(parents=True, exist_ok=True)
     with ExitStack() as stack:
@@ -41,7 +41,7 @@ def locked(folder: Path, *, wait: bool = True) -> Iterator[None]:
 
 
 def new_log(name: str) -> Path:
-    """A path for a log that outlasts its run. The oldest logs make way."""
+    """Name a log that outlasts its run, and delete the oldest logs."""
     folder = state_folder().resolve() / "logs"
     folder.mkdir(parents=True, exist_ok=True)
     for old in sorted(folder.glob("*.log"))[:-_LOGS_KEPT]:

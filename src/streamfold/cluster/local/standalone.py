@@ -62,7 +62,7 @@ _CLUSTER = {
 
 
 def flink_home() -> Path:
-    """Found without importing pyflink, which is slow."""
+    """Find Flink without importing pyflink, which is slow."""
     spec = importlib.util.find_spec("pyflink")
     assert spec and spec.origin
     return Path(spec.origin).parent
@@ -160,13 +160,8 @@ class FlinkCluster:
                 # A name never used before, as the JobManager may still list one that has died.
                 name = f"{taskmanager.name}-{os.urandom(4).hex()}"
                 (self.folder / f"{taskmanager.name}.id").write_text(name)
-                self._launch(
-                    taskmanager,
-                    WORKER_OPTIONS,
-                    *launcher,
-                    entry,
-                    f"-Dtaskmanager.resource-id={name}",
-                )
+                named = f"-Dtaskmanager.resource-id={name}"
+                self._launch(taskmanager, WORKER_OPTIONS, *launcher, entry, named)
         self.jobmanager.wait_until(lambda: self._registered() is not None)
         for taskmanager in self.taskmanagers:
             taskmanager.wait_until(partial(self._has_registered, taskmanager))
@@ -184,12 +179,9 @@ class FlinkCluster:
         return json.loads(path.read_text()) if path.exists() else {}
 
     def _configure(self) -> None:
-        """Keep the ports of the last start, so that TaskManagers which still run find their way."""
+        """Keep the ports of the last start, so that running TaskManagers can reconnect."""
         saved, ports = self._saved_settings(), {}
-        for key, preferred in {
-            "rest.port": self._preferred_ports,
-            "jobmanager.rpc.port": [],
-        }.items():
+        for key, preferred in (("rest.port", self._preferred_ports), ("jobmanager.rpc.port", [])):
             last = [int(saved[key])] if key in saved else []
             ports[key] = str(free_port(*last, *preferred))
         configure(self.folder, {**_CLUSTER, **ports, **self._settings})
