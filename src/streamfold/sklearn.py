@@ -171,7 +171,7 @@ class StreamClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             start, stop = stop, stop + len(rows.numbers)
             sample = self._samples + 1 + np.arange(start, stop)
             predict = labels[start:stop] == MISSING
-            yield Events(rows, sample, labels[start:stop], predict, weights[start:stop])
+            yield Events(rows, sample, labels[start:stop], predict, weights[start:stop], ~predict)
 
 
 def _checked_weights(given: Any) -> Floats:

@@ -91,7 +91,7 @@ def test_a_bad_job_file_is_refused_with_the_place(tmp_path, text, message):
 def test_every_key_of_a_job_is_an_option():
     shown = set(re.findall(r"^  --([\w-]+)", invoke("run", "--help").stdout, re.MULTILINE))
     keys = {key.replace("_", "-") for key in Job.__struct_fields__}
-    assert keys - shown == {"source", "models", "kafka"}
+    assert keys - shown == {"source", "models", "entities", "features", "kafka"}
 
 
 def test_models_lists_every_model_and_scheme_with_its_options():

@@ -48,6 +48,7 @@ class Stream:
             _codes(self.label),
             np.array(self.predict, bool),
             np.array(self.weight, float),
+            np.array(self.weight, float) > 0,
         )
 
 

@@ -11,7 +11,7 @@ import polars as pl
 import pytest
 
 from streamfold import StreamfoldError, evaluate
-from streamfold.persistence import model_file
+from streamfold.persistence import saving
 from tests.commands import invoke
 from tests.frames import mixed_frame
 
@@ -73,8 +73,8 @@ def test_a_failed_save_leaves_the_older_file(tmp_path, monkeypatch):
     def full_disk(_):
         raise OSError("No space left on device")
 
-    monkeypatch.setattr(model_file.os, "fsync", full_disk)
-    with pytest.raises(OSError, match="No space"):
+    monkeypatch.setattr(saving.os, "fsync", full_disk)
+    with pytest.raises(StreamfoldError, match="No space"):
         evaluate(mixed_frame(100), "naive-bayes", save=tmp_path)
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 

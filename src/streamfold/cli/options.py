@@ -14,13 +14,28 @@ Command = TypeVar("Command", bound=Callable[..., Any])
 
 _DEFAULTS = Job(source="")
 _NOT_OPTIONS = ("source", "kafka")
-_FLAGS = {"models": "--model"}
+_FLAGS = {
+    "models": "--model",
+    "entities": "--entity",
+    "features": "--feature",
+    "header": "--header/--no-header",
+}
 _METAVARS = {
-    "COL": "target ignore numeric nominal text id weight",
-    "SPEC": "models validation serve",
-    "CLASS": "positive unlabelled",
+    "COL": "target only ignore numeric nominal text id weight time entities "
+    "label_id label_field label_time",
+    "SPEC": "models validation serve features",
+    "CLASS": "positive unlabelled label_value",
     "CLASS=FACTOR": "class_weight",
-    "SECONDS": "label_wait lateness checkpoint_every",
+    "SECONDS": "lateness checkpoint_every",
+    "SECONDS|DURATION": "label_wait",
+    "N|DURATION": "delay",
+    "MB": "memory",
+    "METRIC": "rank_by",
+    "URL": "schema_registry",
+    "PATH": "unwrap",
+    "WORD": "missing",
+    "CHARACTER": "delimiter",
+    "NAME": "sheet",
     "TOPIC": "labels metrics",
     "FILE|TOPIC": "predictions rejected",
     "FILE.html": "report",
@@ -53,7 +68,7 @@ def _with_keys(command: Command, keys: Sequence[str]) -> Command:
 
 def job_from(source: str, options: dict[str, Any]) -> Job:
     """Build the job. Options override the job file, if the source is one."""
-    given = {key: value for key, value in options.items() if value not in (None, False, [])}
+    given = {key: value for key, value in options.items() if value not in (None, [])}
     if "class_weight" in given:
         given["class_weight"] = dict(map(_class_and_factor, given["class_weight"]))
     return job_for(source, given)
@@ -71,11 +86,11 @@ def _option(key: str, hint: Any) -> inspect.Parameter:
     metavar = next((name for name, keys in _METAVARS.items() if key in keys.split()), "N")
     flag = _FLAGS.get(key, "--" + key.replace("_", "-"))
     option = typer.Option(flag, help=text, metavar=metavar, show_default=False)
-    value = bool if kind is bool else list[str] | None if repeats else str | None
+    value = bool | None if kind in (bool, bool | None) else (list[str] if repeats else str) | None
     return inspect.Parameter(
         key,
         inspect.Parameter.KEYWORD_ONLY,
-        default=False if kind is bool else None,
+        default=None,
         annotation=Annotated[value, option],
     )
 

@@ -57,7 +57,7 @@ def rules(saved: Saved, model: Choice = None) -> None:
 
 
 def _choose(place: Path, spec: str | None) -> "SavedModel":
-    from streamfold.persistence.model_file import saved_models
+    from streamfold.persistence.model_folder import saved_models
 
     found = {saved.header.spec: saved for saved in saved_models(place)}
     if spec is None and len(found) == 1:

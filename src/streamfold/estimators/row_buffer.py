@@ -22,6 +22,7 @@ class RowBuffer:
         self._label = np.zeros(ROWS, np.int32)
         self._predict = np.zeros(ROWS, np.bool_)
         self._weight = np.zeros(ROWS)
+        self._arrives = np.zeros(ROWS, np.bool_)
         self._views: dict[int, Events] = {}
 
     def add(self, row: Row, sample: int, label: int, weight: float) -> None:
@@ -31,7 +32,7 @@ class RowBuffer:
         self._categories[place] = row.categories
         self._sample[place] = sample
         self._label[place] = label
-        self._predict[place] = not weight
+        self._predict[place], self._arrives[place] = not weight, weight > 0
         self._weight[place] = weight
         if self._text:
             self._texts.append(row.texts)
@@ -53,7 +54,7 @@ class RowBuffer:
 
     def _events(self, count: int, words: Words) -> Events:
         rows = Rows(self._numbers[:count], self._categories[:count], words)
-        columns = (self._sample, self._label, self._predict, self._weight)
+        columns = (self._sample, self._label, self._predict, self._weight, self._arrives)
         return Events(rows, *(column[:count] for column in columns))  # type: ignore[arg-type]
 
     def _take_words(self) -> Words:

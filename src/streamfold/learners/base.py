@@ -13,6 +13,9 @@ from streamfold.schemas.spec import Options, spec_options
 
 Settings = TypeVar("Settings", bound=Options)
 
+# The memory of a learner that is made outside a job, in bytes.
+DEFAULT_MEMORY = 1 << 30
+
 NO_DRIFTS: Longs = np.zeros((0, 2), np.int64)
 
 
@@ -23,6 +26,7 @@ class LearnerContext(NamedTuple):
     key: int  # for random draws: the job's seed, the model's seed, the fold and the member, mixed
     member: int = 0
     features: tuple[str, ...] = ()  # the names of the numeric ones, then the nominal ones
+    memory: int = DEFAULT_MEMORY  # bytes; its share of the job's budget, which it must keep within
 
 
 class Learner(ABC, Generic[Settings]):
@@ -60,6 +64,15 @@ class Learner(ABC, Generic[Settings]):
     def reads_text(cls, options: Settings) -> bool:
         return False
 
+    @classmethod
+    def detects_drift(cls, options: Settings) -> bool:
+        return False
+
+    @classmethod
+    def least_memory(cls, options: Settings, shape: Shape) -> int:
+        """Return the bytes that one member needs in order to learn at all."""
+        return (16 << 10) + 128 * (shape.numeric + shape.nominal)
+
     @abstractmethod
     def process(self, events: Events, votes: Floats) -> Longs:
         """Run a block's events, and return a (row, member) pair for each drift that was found.
@@ -75,7 +88,10 @@ class Learner(ABC, Generic[Settings]):
 
     @abstractmethod
     def restore(self, state: State) -> None:
-        """Go on from a `state()`, taking ownership of its arrays."""
+        """Go on from a `state()`, taking ownership of its arrays.
+
+        The state may come from an edited file: check it with `streamfold.schemas.stored`.
+        """
 
     @abstractmethod
     def size(self) -> ModelSize: ...
@@ -90,5 +106,5 @@ class Names(NamedTuple):
 
     numeric: tuple[str, ...]
     nominal: tuple[str, ...]
-    categories: list[list[str]]
+    categories: list[dict[int, str]]  # by code; a category that was forgotten is absent
     classes: list[str]

@@ -8,7 +8,7 @@ from typing import Any
 
 from streamfold.compiled.random import derive_key
 from streamfold.errors import StreamfoldError
-from streamfold.learners.base import Learner, LearnerContext
+from streamfold.learners.base import DEFAULT_MEMORY, Learner, LearnerContext
 from streamfold.schemas.features import Schema, Shape
 from streamfold.schemas.spec import Options, spec_name
 
@@ -39,7 +39,7 @@ LEARNERS = {
 }
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Model:
     """A checked SPEC."""
 
@@ -59,6 +59,14 @@ class Model:
     def is_tree(self) -> bool:
         return self.units == 1 and self.learner_type.rules is not Learner.rules
 
+    @property
+    def detects_drift(self) -> bool:
+        return self.learner_type.detects_drift(self.options)
+
+    def least_memory(self, shape: Shape) -> int:
+        """Return the bytes that each member needs."""
+        return self.learner_type.least_memory(self.options, shape)
+
     def check(self, schema: Schema) -> None:
         """Refuse a stream that this model cannot read."""
         if schema.text and not self.reads_text:
@@ -68,10 +76,16 @@ class Model:
             )
 
     def learners(
-        self, shape: Shape, seed: int, fold: int = 0, features: tuple[str, ...] = ()
+        self,
+        shape: Shape,
+        seed: int,
+        fold: int = 0,
+        features: tuple[str, ...] = (),
+        memory: int = DEFAULT_MEMORY,
     ) -> list[Learner[Any]]:
-        """Build every member, untrained."""
-        return [self.learner(shape, seed, fold, member, features) for member in range(self.units)]
+        """Build every member, untrained. They share `memory` equally."""
+        each = max(memory // self.units, self.least_memory(shape))
+        return [self.learner(shape, seed, fold, unit, features, each) for unit in range(self.units)]
 
     def learner(
         self,
@@ -80,9 +94,10 @@ class Model:
         fold: int = 0,
         member: int = 0,
         features: tuple[str, ...] = (),
+        memory: int = DEFAULT_MEMORY,
     ) -> Learner[Any]:
         key = derive_key(seed, getattr(self.options, "seed", 0), fold, member)
-        return self.learner_type(self.options, LearnerContext(shape, key, member, features))
+        return self.learner_type(self.options, LearnerContext(shape, key, member, features, memory))
 
 
 @cache

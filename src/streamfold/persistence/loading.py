@@ -5,10 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from streamfold.errors import StreamfoldError
-from streamfold.learners.base import Names
 from streamfold.learners.catalog import resolve_model, runs_user_code
 from streamfold.learners.group import MemberGroup
-from streamfold.persistence.model_file import RouteMemory, SavedModel, model_file, saved_models
+from streamfold.persistence.model_file import SavedModel
+from streamfold.persistence.model_folder import saved_model, saved_models
+from streamfold.persistence.route_memory import names_of
+from streamfold.persistence.saving import SAVED_KEYS
 from streamfold.schemas.features import Schema
 from streamfold.schemas.job import Job
 
@@ -16,19 +18,15 @@ from streamfold.schemas.job import Job
 def load_members(saved: SavedModel, trusted: Collection[str] = ()) -> MemberGroup:
     _require_trust(saved, trusted)
     header = saved.header
-    group = MemberGroup(resolve_model(header.spec), header.schema, header.seed)
-    group.restore(map(saved.member, range(len(group.members))))
+    with saved.checking():
+        group = MemberGroup(resolve_model(header.spec), header.schema, header.settings["seed"])
+        group.restore(map(saved.member, range(len(group.members))))
     return group
 
 
 def saved_rules(saved: SavedModel, trusted: Collection[str] = ()) -> list[str]:
     names = names_of(saved.header.schema, saved.memory)
     return load_members(saved, trusted).members[0].rules(names)
-
-
-def names_of(schema: Schema, memory: RouteMemory) -> Names:
-    categories = [memory.dictionaries["categories"][name] for name in schema.nominal]
-    return Names(schema.numeric, schema.nominal, categories, memory.dictionaries["classes"])
 
 
 def saved_trees(place: Path, specs: Collection[str]) -> Iterator[tuple[str, list[str]]]:
@@ -41,24 +39,22 @@ def saved_trees(place: Path, specs: Collection[str]) -> Iterator[tuple[str, list
 
 def defaults_from_saved(place: Path, named: Collection[str]) -> dict[str, Any]:
     """Read the keys that a job takes from the models that it loads, unless it sets them."""
-    found = [SavedModel(model_file(place, spec)) for spec in named] or saved_models(place)
+    found = [saved_model(place, spec) for spec in named] or saved_models(place)
     first = found[0].header
     for saved, spec in zip(found, named, strict=False):
         if saved.header.spec != spec:
             raise StreamfoldError(f"{saved.path} holds {saved.header.spec!r}, not {spec!r}.")
     for saved in found:
         _require_trust(saved, named)
-        if (saved.memory.run, saved.memory.samples) != (first.memory.run, first.memory.samples):
+        if (saved.header.run, saved.header.samples) != (first.run, first.samples):
             raise StreamfoldError(
                 f"{found[0].path} and {saved.path} were saved by different runs, so they cannot "
                 "go on together. Choose models with --model."
             )
-    return {
+    settings = {key: first.settings[key] for key in SAVED_KEYS if key in first.settings}
+    return settings | {
         "models": [saved.header.spec for saved in found],
-        "seed": first.seed,
         "target": first.schema.target,
-        "positive": first.positive,
-        "threshold": first.threshold,
     }
 
 
@@ -66,7 +62,7 @@ def stored_schema(job: Job) -> Schema | None:
     """Read the schema of the models that the job loads, and check the job against it."""
     if job.load is None:
         return None
-    schema = SavedModel(model_file(Path(job.load), job.models[0])).header.schema
+    schema = saved_model(job.load, job.models[0]).header.schema
     declared: dict[str, Collection[str | None]] = {
         "target": {job.target} - {None, schema.target},
         "numeric": set(job.numeric) - set(schema.numeric),

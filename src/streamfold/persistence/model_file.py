@@ -1,115 +1,121 @@
-"""Saved models: one zip file each, of MessagePack documents and .npy arrays. It holds no code."""
+"""The saved-model format: a zip file of MessagePack documents and .npy arrays, with no code."""
 
-import hashlib
-import os
-import re
-import uuid
 import zipfile
-from collections.abc import Iterable
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, BinaryIO
 
 import msgspec
 import numpy as np
 
 from streamfold.errors import StreamfoldError
+from streamfold.persistence.migrations.learner_state import upgrade_learner
+from streamfold.persistence.migrations.route import upgrade_memory
+from streamfold.persistence.route_memory import RouteMemory
 from streamfold.schemas.arrays import State
 from streamfold.schemas.features import Schema
+from streamfold.schemas.stored import require
 
-FORMAT_VERSION = 1
-SUFFIX = ".streamfold"
+FORMAT_VERSION = 2
 
 _ARRAY = 1
+# What reading a document of the wrong shape can raise.
+_DAMAGE = (
+    ArithmeticError,
+    AttributeError,
+    EOFError,
+    LookupError,
+    MemoryError,
+    RuntimeError,
+    SyntaxError,
+    TypeError,
+    ValueError,
+    msgspec.MsgspecError,
+    zipfile.BadZipFile,
+    zlib.error,
+)
 
 
-class RouteMemory(msgspec.Struct, kw_only=True):
-    """The route step's state, which prepares new rows as those of training were."""
-
-    run: str
-    samples: int
-    dictionaries: dict[str, Any]
-    baselines: dict[str, Any]
-
-
-class Header(msgspec.Struct):
+class Header(msgspec.Struct, kw_only=True):
     spec: str
-    seed: int
-    positive: str | None
-    threshold: float | None
     schema: Schema
-    memory: RouteMemory
+    # Models with the same run and samples were saved together.
+    run: str
+    samples: Annotated[int, msgspec.Meta(ge=0, le=2**62)]
+    # The keys that a job takes from this model, unless it sets them.
+    settings: dict[str, Any]
 
 
 class SavedModel:
-    """Reads one member at a time, so that loading takes little more memory than the model."""
+    """Reads one part at a time, so that loading takes little more memory than the model."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        version = self._read("version")
-        if version != FORMAT_VERSION:
+        self._version = self._read("version")
+        if self._version not in range(1, FORMAT_VERSION + 1):
             raise StreamfoldError(
-                f"{path} has format version {version}, and this Streamfold reads version "
-                f"{FORMAT_VERSION}. Upgrade Streamfold."
+                f"{path} has format version {self._version}, and this Streamfold reads up to "
+                f"version {FORMAT_VERSION}. Upgrade Streamfold."
             )
-        self.header: Header = self._read("header", Header)
-        self.memory = self.header.memory
+        with self.checking():
+            header = self._read("header")
+            if self._version == 1:
+                settings = {key: header[key] for key in ("seed", "positive", "threshold")}
+                header = header | header["memory"] | {"settings": settings}
+            self.header = msgspec.convert(header, Header)
+
+    @cached_property
+    def memory(self) -> RouteMemory:
+        with self.checking():
+            old = self._version == 1
+            fields = upgrade_memory(self._read("header")["memory"]) if old else self._read("memory")
+            return msgspec.convert(fields, RouteMemory)
 
     def member(self, number: int) -> State:
         state: State = self._read(f"member-{number}")
-        return state
+        with self.checking():
+            return upgrade_learner(self.header.spec, state) if self._version == 1 else state
 
-    def _read(self, name: str, kind: Any = Any) -> Any:
+    @contextmanager
+    def checking(self) -> Iterator[None]:
+        """Blame this file for what goes wrong while its state is restored."""
         try:
-            with zipfile.ZipFile(self.path) as archive:
+            yield
+        except _DAMAGE as error:
+            cause = f"it lacks {error}" if type(error) is KeyError else error
+            raise StreamfoldError(f"{self.path} is not a whole saved model: {cause}") from None
 
-                def load_array(_code: int, entry: memoryview) -> Any:
-                    with archive.open(bytes(entry).decode()) as file:
+    def _read(self, name: str) -> Any:
+        try:
+            with self.checking(), zipfile.ZipFile(self.path) as archive:
+
+                def entry(name: str) -> Any:
+                    # A compressed entry could be far larger than the file.
+                    require(archive.getinfo(name).compress_type == zipfile.ZIP_STORED, name)
+                    return archive.open(name)
+
+                def load_array(_code: int, name: memoryview) -> Any:
+                    with entry(bytes(name).decode()) as file:
                         return np.lib.format.read_array(file, allow_pickle=False)
 
-                return msgspec.msgpack.decode(archive.read(name), type=kind, ext_hook=load_array)
+                with entry(name) as file:
+                    return msgspec.msgpack.decode(file.read(), ext_hook=load_array)
         except OSError as error:
             raise StreamfoldError(f"Cannot read {self.path}: {error.strerror}.") from None
-        except (zipfile.BadZipFile, KeyError, ValueError, msgspec.DecodeError) as error:
-            raise StreamfoldError(f"{self.path} is not a whole saved model: {error}") from None
 
 
-def write_model(folder: Path, header: Header, members: Iterable[State]) -> Path:
-    """Write one model, whole or not at all."""
-    folder.mkdir(parents=True, exist_ok=True)
-    path = folder / _file_name(header.spec)
-    partial = folder / f".{uuid.uuid4().hex}.partial"
-    try:
-        with partial.open("wb") as file:
-            with zipfile.ZipFile(file, "w") as archive:
-                _write(archive, "version", FORMAT_VERSION)
-                _write(archive, "header", header)
-                for number, state in enumerate(members):
-                    _write(archive, f"member-{number}", state)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
-    return path
-
-
-def model_file(place: Path, spec: str) -> Path:
-    """Find a model, given a folder of saved models or the file itself."""
-    return place / _file_name(spec) if place.is_dir() else place
-
-
-def saved_models(place: Path) -> list[SavedModel]:
-    paths = sorted(place.glob(f"*{SUFFIX}")) if place.is_dir() else [place]
-    if not paths:
-        raise StreamfoldError(f"{place} holds no saved model (no {SUFFIX} file).")
-    return [SavedModel(path) for path in paths]
-
-
-def _file_name(spec: str) -> str:
-    """Name a model's file. A hash tells apart SPECs that had to be simplified."""
-    plain = re.sub(r"[^a-z0-9-]+", "_", spec.lower())[:80]
-    tag = "" if plain == spec else "-" + hashlib.sha256(spec.encode()).hexdigest()[:8]
-    return plain + tag + SUFFIX
+def write_model(
+    file: BinaryIO, header: Header, memory: RouteMemory, members: Iterable[State]
+) -> None:
+    with zipfile.ZipFile(file, "w") as archive:
+        _write(archive, "version", FORMAT_VERSION)
+        _write(archive, "header", header)
+        _write(archive, "memory", memory)
+        for number, state in enumerate(members):
+            _write(archive, f"member-{number}", state)
 
 
 def _write(archive: zipfile.ZipFile, name: str, document: object) -> None:

@@ -1,14 +1,13 @@
 """The learn step: run each unit of one shard over a block."""
 
 from itertools import groupby
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from streamfold.learners.base import Learner
 from streamfold.learners.group import sum_votes, total_size
-from streamfold.persistence.model_file import SavedModel, model_file
+from streamfold.persistence.model_folder import saved_model
 from streamfold.pipeline.plan import Plan, Unit
 from streamfold.schemas.arrays import State
 from streamfold.schemas.blocks import Events, RoutedBlock, VotedBlock, VoteSum
@@ -59,8 +58,9 @@ class Shard:
         if unit not in self.learners:
             self.learners[unit] = self._untrained(unit)
             if self._plan.job.load is not None:
-                saved = SavedModel(model_file(Path(self._plan.job.load), unit.model))
-                self.learners[unit].restore(saved.member(unit.member))
+                saved = saved_model(self._plan.job.load, unit.model)
+                with saved.checking():
+                    self.learners[unit].restore(saved.member(unit.member))
         return self.learners[unit]
 
     def _untrained(self, unit: Unit) -> Learner[Any]:
@@ -68,11 +68,12 @@ class Shard:
         # The serving role draws as a prequential run does, so it learns the same model.
         fold = unit.role if unit.role < plan.folds else 0
         model, names = self._models[unit.model], plan.schema.numeric + plan.schema.nominal
-        return model.learner(plan.schema.shape, plan.job.seed, fold, unit.member, names)
+        memory = plan.budget.per_unit[unit.model]
+        return model.learner(plan.schema.shape, plan.job.seed, fold, unit.member, names, memory)
 
 
 def events_of(block: RoutedBlock, role: int) -> Events:
     info, weight = block.info, block.repeats[role].astype(np.float64)
     if block.weights is not None:
         weight *= block.weights
-    return Events(block.rows, info.sample, info.label, info.predict[role], weight)
+    return Events(block.rows, info.sample, info.label, info.predict[role], weight, weight > 0)

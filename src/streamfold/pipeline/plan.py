@@ -10,6 +10,7 @@ from streamfold.compiled.random import derive_key
 from streamfold.errors import StreamfoldError
 from streamfold.evaluation.schemes import resolve_scheme
 from streamfold.learners.catalog import Model, resolve_model
+from streamfold.pipeline.memory import Budget
 from streamfold.schemas.arrays import Floats, State
 from streamfold.schemas.features import Schema
 from streamfold.schemas.job import Job, is_topic
@@ -65,6 +66,7 @@ class Plan:
         self.serving_role = 0 if self.scheme.learns_every_label else self.folds
         self.roles = max(map(self.roles_of, job.models))
         self._check(batch)
+        self.budget = Budget(job, schema.shape, {m: self.roles_of(m.spec) for m in self.models})
 
     def roles_of(self, spec: str) -> int:
         learns_all = self.job.save is not None or (self.answers and spec == self.served)

@@ -21,9 +21,9 @@ class Predictor:
         self.schema = header.schema
         self._group = load_members(saved, trusted)
         self._coder = Coder(self.schema)
-        self._coder.restore(header.memory.dictionaries)
+        self._coder.restore(saved.memory.dictionaries)
         self.classes = self._coder.classes.names
-        job = Job(source="", positive=header.positive, threshold=header.threshold)
+        job = Job(source="", **{key: header.settings[key] for key in ("positive", "threshold")})
         self._rule = decision_rule(job, self.classes)
         self._predicted = 0
 
@@ -32,8 +32,9 @@ class Predictor:
         count, before = len(block), self._predicted
         self._predicted += count
         sample, no_labels = np.arange(before, before + count) + 1, np.full(count, -1, np.int32)
-        rows, numbers = self._coder.rows(block), self._header.memory.samples + sample
-        events = Events(rows, numbers, no_labels, np.ones(count, np.bool_), np.zeros(count))
+        rows, numbers = self._coder.rows(block), self._header.samples + sample
+        always = np.ones(count, np.bool_)
+        events = Events(rows, numbers, no_labels, always, np.zeros(count), ~always)
         predicted, probabilities = decided(self._group.votes(events, len(self.classes)), self._rule)
         return Predictions(
             model=self._header.spec,

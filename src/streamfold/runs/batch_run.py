@@ -109,7 +109,7 @@ class BatchRun:
             error = (1 - _DRAWN) * training + _DRAWN * test
         if with_rules and model.is_tree:
             schema, coded = self._plan.schema, self._intake.coder.categories
-            categories = [dictionary.names for dictionary in coded.values()]
+            categories = [dict(enumerate(dictionary.names)) for dictionary in coded.values()]
             names = Names(schema.numeric, schema.nominal, categories, self._classes)
             rules = self._fit_all(model).members[0].rules(names)
         return BatchScores(
@@ -128,7 +128,9 @@ class BatchRun:
         batch = self._table.take(np.random.default_rng([self._seed, number]).permutation(rows))
         assert batch.weights is not None
         samples = np.arange(1, len(batch) + 1)
-        return Events(_features(batch), samples, batch.label, ~batch.reveals, batch.weights)
+        return Events(
+            _features(batch), samples, batch.label, ~batch.reveals, batch.weights, batch.reveals
+        )
 
     def _fit(self, model: Model, training: Events, number: int) -> MemberGroup:
         group = MemberGroup(model, self._plan.schema, self._plan.job.seed, number)
@@ -142,7 +144,9 @@ class BatchRun:
         """Predict every row of the table."""
         table, rows = self._table, len(self._table)
         samples, hidden = np.arange(rows + 1, 2 * rows + 1), np.full_like(table.label, -1)
-        events = Events(_features(table), samples, hidden, table.reveals, np.zeros(rows))
+        events = Events(
+            _features(table), samples, hidden, table.reveals, np.zeros(rows), ~table.reveals
+        )
         votes = group.votes(events, len(self._classes))
         return decided(votes, decision_rule(self._plan.job, self._classes))[0]
 

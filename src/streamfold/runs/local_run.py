@@ -11,7 +11,8 @@ from typing import Any
 from streamfold.cluster.extra import require_flink_extra
 from streamfold.cluster.signals import handling
 from streamfold.evaluation.reporting.reading import Reading
-from streamfold.persistence.loading import names_of, stored_schema
+from streamfold.persistence.loading import stored_schema
+from streamfold.persistence.route_memory import names_of
 from streamfold.pipeline.local_engine import LocalEngine
 from streamfold.pipeline.plan import Plan, Unit
 from streamfold.pipeline.route.router import Routed

@@ -12,6 +12,7 @@ from streamfold.schemas.messages import Rejection
 from streamfold.schemas.reports import Counts, ModelSize
 
 MISSING = -1
+NO_TIME = -(2**63)
 
 # Savepoints hold blocks, so a field keeps the name that it was first stored under.
 _STORED_NAMES = {
@@ -64,9 +65,16 @@ class PackedBlock(msgspec.Struct, kw_only=True):
     ids: Strings | None = None
     origins: Origins | None = None
     lines: Longs | None = None  # [n], the line in the file
+    # [n], milliseconds since 1970, or NO_TIME: when the event happened, and when its label came.
+    times: Longs | None = None
+    label_times: Longs | None = None
+    keys: Longs | None = None  # [n, key columns], the hashes that name entities
     rejections: list[Rejection] = []
     unknown_keys: dict[str, int] = {}
     tombstones: int = 0
+    deletes: int = 0
+    # Offsets that were gone before they were read.
+    lost: int = 0
     # Rows that came out of order: after a newer record had been used.
     late: int = 0
 
@@ -90,6 +98,8 @@ class Events(NamedTuple):
     label: Ints  # [n]; to be read only where the weight is above 0
     predict: Flags  # [n]
     weight: Floats  # [n]; 0 means no training
+    # [n]; the sample is new here, and this learner will train on it, now or when its label comes.
+    arrives: Flags
 
 
 class ReportMarker(msgspec.Struct, kw_only=True):
@@ -132,6 +142,7 @@ class BlockInfo(msgspec.Struct, kw_only=True, rename=_STORED_NAMES):
     restart: bool = False
     # Present when predictions go to a topic.
     ids: Strings | None
+    times: Longs | None = None  # [n]
 
 
 class RoutedBlock(msgspec.Struct, kw_only=True, rename=_STORED_NAMES):
@@ -178,3 +189,4 @@ class Predictions(msgspec.Struct, kw_only=True):
     predicted: Ints  # [k]
     probabilities: Floats  # [k, classes]; all 0 where the prediction is null
     ids: Strings | None = None
+    times: Longs | None = None

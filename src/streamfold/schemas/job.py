@@ -6,6 +6,7 @@ import msgspec
 from msgspec import Meta
 
 from streamfold.schemas import limits
+from streamfold.schemas.durations import Duration
 from streamfold.schemas.security import KafkaSecurity
 
 Seconds = Annotated[float, Meta(ge=0, le=1e9)]
@@ -18,12 +19,35 @@ class Job(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True)
     source: Annotated[str, Meta(description="A file, - or kafka://HOST:PORT/TOPIC.")]
 
     target: Annotated[str | None, Meta(description="The column to predict.")] = None
-    ignore: Annotated[tuple[str, ...], Meta(description="Columns to leave out.")] = ()
+    only: Annotated[
+        tuple[str, ...], Meta(description="The only features: columns or patterns.")
+    ] = ()
+    ignore: Annotated[tuple[str, ...], Meta(description="Columns or patterns to leave out.")] = ()
     numeric: Annotated[tuple[str, ...], Meta(description="Columns that hold numbers.")] = ()
     nominal: Annotated[tuple[str, ...], Meta(description="Columns that hold categories.")] = ()
     text: Annotated[tuple[str, ...], Meta(description="Columns that hold free text.")] = ()
     id: Annotated[str | None, Meta(description="The column that names a sample.")] = None
     weight: Annotated[str | None, Meta(description="The column of training weights.")] = None
+    time: Annotated[str | None, Meta(description="The column of the event's time.")] = None
+    entities: Annotated[
+        tuple[str, ...],
+        Meta(description="A column whose history gives features: a card, shop or user."),
+    ] = ()
+    features: Annotated[tuple[str, ...], Meta(description="A derived feature, a SPEC.")] = ()
+    header: Annotated[
+        bool | None, Meta(description="Whether a CSV file's first row names its columns.")
+    ] = None
+    delimiter: Annotated[str | None, Meta(description="What sets a CSV file's cells apart.")] = None
+    missing: Annotated[
+        tuple[str, ...], Meta(description="Words that stand for a missing value.")
+    ] = ()
+    sheet: Annotated[str | None, Meta(description="The sheet of a workbook.")] = None
+    unwrap: Annotated[
+        str | None, Meta(description="The member of an envelope that is the sample.")
+    ] = None
+    schema_registry: Annotated[str | None, Meta(description="The URL of the schema registry.")] = (
+        None
+    )
     decimal: Annotated[
         Literal["point", "comma"] | None,
         Meta(description="The decimal mark of a CSV file whose numbers leave it open."),
@@ -44,7 +68,12 @@ class Job(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True)
         dict[str, Annotated[float, Meta(gt=0, le=1e9)]],
         Meta(description="A factor on the training weight of each class named."),
     ] = {}
+    memory: Annotated[
+        Annotated[float, Meta(ge=1, le=1e9)] | None,
+        Meta(description="Megabytes for all of the job's state."),
+    ] = None
 
+    rank_by: Annotated[str | None, Meta(description="The metric that models are ranked by.")] = None
     window: Annotated[
         int, Meta(ge=1, le=1_000_000, description="Tested samples in the sliding window.")
     ] = 1000
@@ -55,21 +84,32 @@ class Job(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True)
     ] = None
 
     labels: Annotated[str | None, Meta(description="The topic of late labels.")] = None
+    label_id: Annotated[
+        str | None, Meta(description="The field of a label record that holds the sample's id.")
+    ] = None
+    label_field: Annotated[
+        str | None, Meta(description="The field of a label record that holds the class.")
+    ] = None
+    label_value: Annotated[
+        str | None, Meta(description="The class that every label record stands for.")
+    ] = None
+    label_time: Annotated[
+        str | None, Meta(description="The column or field of the time when the label became known.")
+    ] = None
     label_wait: Annotated[
-        Seconds, Meta(description="Seconds of record time that a sample waits for its label.")
-    ] = 86_400.0
+        Seconds | Duration | None,
+        Meta(description="How long, in event time, a sample waits for its label."),
+    ] = None
     unlabelled: Annotated[
         str | None, Meta(description="The class of a sample whose label never came.")
     ] = None
     delay: Annotated[
-        int,
-        Meta(
-            ge=0,
-            le=limits.PENDING - 1,
-            description="Hold each label back until this many more samples are in.",
-        ),
+        Annotated[int, Meta(ge=0, le=limits.PENDING - 1)] | Duration,
+        Meta(description="Hold each label back for this many samples, or for this long."),
     ] = 0
-    serve: Annotated[str | None, Meta(description="The model behind the predictions topic.")] = None
+    serve: Annotated[
+        str | None, Meta(description="The model behind the predictions topic, or leader.")
+    ] = None
 
     metrics: Annotated[str | None, Meta(description="The topic for reports.")] = None
     rejected: Annotated[str | None, Meta(description="The topic or file for bad records.")] = None
@@ -89,6 +129,9 @@ class Job(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True)
         int, Meta(ge=1, le=512, description="Threads or Flink subtasks that learn.")
     ] = 1
     bounded: Annotated[bool, Meta(description="Stop at the topic's present end.")] = False
+    fresh: Annotated[
+        bool, Meta(description="Start a live run anew, in place of going on from its last state.")
+    ] = False
     start: Annotated[
         str, Meta(description="Where a new job begins: earliest, latest or a timestamp.")
     ] = "earliest"

@@ -1,18 +1,23 @@
 """A checked job, from a TOML file, options or both."""
 
 import datetime
+import re
 import tomllib
+from numbers import Integral
 from pathlib import Path
 from typing import Any, get_origin, get_type_hints
 
 import msgspec
 
 from streamfold.errors import StreamfoldError
+from streamfold.schemas.durations import is_duration
 from streamfold.schemas.job import Job
 from streamfold.schemas.spec import suggestion
 
 _KINDS = get_type_hints(Job)
 _PATH_KEYS = ("source", "predictions", "rejected", "report", "save", "load", "checkpoints")
+_HOLDOUT_FILE = re.compile(r"([:,]\s*file\s*=\s*)(?:\((.+?)\)|([^,()]*[^,()\s]))")
+_DURATION_KEYS = {"delay": int, "label_wait": float}
 
 
 def load_job(path: str | Path, **overrides: Any) -> Job:
@@ -33,6 +38,10 @@ def read_job_file(path: Path) -> dict[str, Any]:
         for name in names:
             if isinstance(table, dict) and isinstance(table.get(name), str):
                 table[name] = _beside(path, table[name])
+    if isinstance(scheme := keys.get("validation"), str):
+        keys["validation"] = _HOLDOUT_FILE.sub(
+            lambda found: f"{found[1]}({_beside(path, found[2] or found[3])})", scheme
+        )
     return keys
 
 
@@ -55,6 +64,15 @@ def make_job(keys: dict[str, Any], where: str = "") -> Job:
 def _as_meant(key: str, value: Any) -> Any:
     """Allow `ignore = "id"` for a list of one, and `positive = 1` for the class "1"."""
     kind = _KINDS[key]
+    if isinstance(value, Integral) and not isinstance(value, bool):
+        value = int(value)
+    if key in _DURATION_KEYS and isinstance(value, str) and not is_duration(value):
+        try:
+            return _DURATION_KEYS[key](value)
+        except ValueError:
+            raise msgspec.ValidationError(
+                f"Expected a number, or a duration such as 90s, 15m, 4h or 7d - at `$.{key}`"
+            ) from None
     if get_origin(kind) is tuple and isinstance(value, str):
         return [value]
     if get_origin(kind) is dict and isinstance(value, dict):

@@ -98,8 +98,7 @@ class Lockstep(Ensemble[AnyOptions]):
         return cursor.voted, drifts + own_drifts
 
     def _run_member(self, member: int, events: Events, outputs: Floats, first_row: int) -> Longs:
-        rows, sample, label, predict, _ = events
-        weighted = Events(rows, sample, label, predict, self.weights_for(member, events))
+        weighted = events._replace(weight=self.weights_for(member, events))
         drifts = self._members[member].process(weighted, outputs)
         return member_drifts(member, drifts, first_row) if len(drifts) else drifts
 

@@ -89,9 +89,7 @@ def slice_events(events: Events, start: int, stop: int) -> Events:
     rows = Rows(
         numbers[part], categories[part], Words(words.starts[start : stop + 1], words.buckets)
     )
-    return Events(
-        rows, events.sample[part], events.label[part], events.predict[part], events.weight[part]
-    )
+    return Events(rows, *(column[part] for column in events[1:]))  # type: ignore[arg-type]
 
 
 class _NestedEnsemble(Learner[Options]):

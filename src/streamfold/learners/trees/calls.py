@@ -28,11 +28,13 @@ def unpack_tree(arrays: Arrays) -> Tree:
 
 
 def pack_events(events: Events) -> Arrays:
-    (numbers, categories, (starts, buckets)), sample, label, predict, weight = events
+    (numbers, categories, (starts, buckets)), sample, label, predict, weight, _ = events
     return numbers, categories, starts, buckets, sample, label, predict, weight
 
 
 @inline
 def unpack_events(arrays: Arrays) -> Events:
     numbers, categories, starts, buckets, sample, label, predict, weight = arrays
-    return Events(Rows(numbers, categories, Words(starts, buckets)), sample, label, predict, weight)
+    rows = Rows(numbers, categories, Words(starts, buckets))
+    # No tree reads `arrives`, and each array adds to the cost of a call.
+    return Events(rows, sample, label, predict, weight, predict)

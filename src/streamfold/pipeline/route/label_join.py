@@ -24,6 +24,7 @@ from streamfold.pipeline.route.label_matching import (
 from streamfold.pipeline.route.pending import PendingSamples
 from streamfold.schemas.arrays import Longs, State
 from streamfold.schemas.blocks import MISSING
+from streamfold.schemas.durations import milliseconds
 from streamfold.schemas.job import Job
 from streamfold.schemas.limits import PENDING
 
@@ -38,7 +39,8 @@ class LabelJoin:
     """
 
     def __init__(self, job: Job, blank: EventBatch, expired_label: int) -> None:
-        wait = job.delay or round(job.label_wait * 1000)
+        assert isinstance(job.delay, int)
+        wait = job.delay or milliseconds(job.label_wait or "1d")
         self._rules = JoinRules(wait, expired_label, job.delay > 0, PENDING)
         self._blank = msgspec.structs.replace(blank, slot=None)
         self._pending = PendingSamples(blank)

@@ -1,14 +1,14 @@
 """The route step: numbers samples, joins late labels, gives each fold its test or train role."""
 
 from collections.abc import Iterable
-from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
 import numpy as np
 
 from streamfold.evaluation.reporting.schedule import reports_due
-from streamfold.persistence.model_file import RouteMemory, SavedModel, model_file
+from streamfold.persistence.model_folder import saved_model
+from streamfold.persistence.route_memory import RouteMemory
 from streamfold.pipeline.plan import Plan
 from streamfold.pipeline.route.dispatch import Dispatcher
 from streamfold.pipeline.route.event_batch import EventBatch
@@ -118,7 +118,7 @@ class Router:
         self._begun = True
         job, scheme = self._plan.job, self._plan.scheme
         if job.load is not None:
-            memory = SavedModel(model_file(Path(job.load), job.models[0])).memory
+            memory = saved_model(job.load, job.models[0]).memory
             self._intake.coder.restore(memory.dictionaries)
             self._intake.latest = memory.samples
             self._dispatcher.classes_seen = len(self._intake.coder.classes.codes)
