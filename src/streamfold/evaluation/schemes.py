@@ -43,6 +43,11 @@ class Scheme(Options, frozen=True):
         return 1
 
     @property
+    def tests_per_sample(self) -> int:
+        """The most folds that test one sample."""
+        return self.folds
+
+    @property
     def kept_samples(self) -> int:
         """The most samples of the stream that route keeps, to send them again."""
         return 0
@@ -147,6 +152,10 @@ class Cross(_Distributed, frozen=True):
     @property
     def folds(self) -> int:
         return self.k * self.c
+
+    @property
+    def tests_per_sample(self) -> int:
+        return self.folds if self.test == "all" else self.c
 
     @property
     def fold_test(self) -> str | None:

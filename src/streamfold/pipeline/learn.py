@@ -76,4 +76,5 @@ def events_of(block: RoutedBlock, role: int) -> Events:
     info, weight = block.info, block.repeats[role].astype(np.float64)
     if block.weights is not None:
         weight *= block.weights
-    return Events(block.rows, info.sample, info.label, info.predict[role], weight, weight > 0)
+    arrives = weight > 0 if block.arrives is None else block.arrives[role]
+    return Events(block.rows, info.sample, info.label, info.predict[role], weight, arrives)

@@ -27,8 +27,6 @@ _FIXED_KEYS = (
     "weight",
     "seed",
     "positive",
-    "threshold",
-    "class_weight",
     "window",
     "fading",
     "label_wait",
@@ -60,7 +58,9 @@ class Plan:
         self.role_key = derive_key(job.seed, "roles")
         self.folds = self.scheme.folds
         self.models: list[Model] = [resolve_model(spec) for spec in job.models]
-        self.served = job.serve or job.models[0]
+        # With a leader, `served` is the model that answers at first.
+        self.follows_leader = job.serve == "leader"
+        self.served = job.serve if job.serve and not self.follows_leader else job.models[0]
         # Whether the served model answers each sample on a topic.
         self.answers = is_topic(job.predictions)
         self.serving_role = 0 if self.scheme.learns_every_label else self.folds
@@ -69,7 +69,8 @@ class Plan:
         self.budget = Budget(job, schema.shape, {m: self.roles_of(m.spec) for m in self.models})
 
     def roles_of(self, spec: str) -> int:
-        learns_all = self.job.save is not None or (self.answers and spec == self.served)
+        may_answer = self.answers and (self.follows_leader or spec == self.served)
+        learns_all = may_answer or self.job.save is not None
         return self.serving_role + 1 if learns_all else self.folds
 
     def kept_role(self, spec: str) -> int:

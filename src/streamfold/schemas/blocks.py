@@ -129,6 +129,7 @@ class BlockInfo(msgspec.Struct, kw_only=True, rename=_STORED_NAMES):
     classes: list[str]
     sample: Longs  # [n]
     label: Ints  # [n]
+    arrives: Flags | None = None  # [n]; false for a late label, and for a row that is sent again
     predict: Flags  # [roles, n]
     score: Flags  # [roles, n]
     slot: Ints | None  # [n]
@@ -155,6 +156,8 @@ class RoutedBlock(msgspec.Struct, kw_only=True, rename=_STORED_NAMES):
     rows: Rows
     weights: Floats | None  # [n]
     repeats: Bytes  # [roles, n]; the training weight is this times `weights`
+    # [roles, n], as in `Events`. None where that is just the rows that the role trains on.
+    arrives: Flags | None = None
     info: BlockInfo
 
 

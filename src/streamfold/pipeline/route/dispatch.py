@@ -27,6 +27,7 @@ class _RowRoles(NamedTuple):
     predict: Flags
     score: Flags
     repeats: Bytes
+    arrives: Flags | None
 
 
 class Dispatcher:
@@ -104,6 +105,7 @@ class Dispatcher:
             classes=classes,
             sample=batch.sample,
             label=batch.label,
+            arrives=batch.arrives,
             predict=roles.predict,
             score=roles.score,
             slot=batch.slot,
@@ -122,24 +124,28 @@ class Dispatcher:
             rows=Rows(batch.numbers, batch.categories, batch.words),
             weights=self._weights(batch, classes),
             repeats=roles.repeats,
+            arrives=roles.arrives,
             info=info,
         )
 
     def _roles(self, batch: EventBatch) -> _RowRoles:
-        plan = self._plan
-        tested, repeats = plan.scheme.roles(plan.role_key, batch.sample)
-        roles = _RowRoles(tested & batch.arrives, tested & batch.reveals, repeats * batch.reveals)
-        if plan.scheme.trains_in_chunks:
-            roles.repeats[0] = ~(batch.arrives | batch.reveals)
-        elif plan.scheme.reserves:
-            roles.predict[0] = roles.score[0] = ~(batch.arrives | batch.reveals)
-        if plan.roles == plan.folds:
-            return roles
-        return _RowRoles(
-            predict=np.vstack([roles.predict, batch.arrives & plan.answers]),
-            score=np.vstack([roles.score, np.zeros_like(batch.arrives)]),
-            repeats=np.vstack([roles.repeats, batch.reveals]),
-        )
+        plan, scheme = self._plan, self._plan.scheme
+        tested, drawn = scheme.roles(plan.role_key, batch.sample)
+        predict, score = tested & batch.arrives, tested & batch.reveals
+        repeats = drawn * batch.reveals
+        if scheme.trains_in_chunks:
+            repeats[0], drawn[0] = ~(batch.arrives | batch.reveals), 1
+        elif scheme.reserves:
+            predict[0] = score[0] = ~(batch.arrives | batch.reveals)
+        if plan.roles > plan.folds:
+            predict = np.vstack([predict, batch.arrives & plan.answers])
+            score = np.vstack([score, np.zeros_like(batch.arrives)])
+            repeats = np.vstack([repeats, batch.reveals])
+            drawn = np.vstack([drawn, np.ones_like(drawn[0])])
+        if batch.slot is None and not scheme.trains_in_chunks:
+            return _RowRoles(predict, score, repeats, None)
+        gets_label = batch.reveals if batch.slot is None else batch.reveals | (batch.slot >= 0)
+        return _RowRoles(predict, score, repeats, (drawn > 0) & (batch.arrives & gets_label))
 
     def _weights(self, batch: EventBatch, classes: list[str]) -> Floats | None:
         if not self._plan.job.class_weight:
