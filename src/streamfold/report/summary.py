@@ -14,16 +14,22 @@ COMPARISON_HEADINGS = ("models", "metric", "difference", "95% interval", "test",
 UNDEFINED = "–"
 
 _COUNT_WORDS = {
+    "lost": "lost before they were read",
+    "warm_up": "in the warm-up",
     "unlabelled": "came without a label",
     "labels": "delayed labels",
     "pending": "waiting for a label",
     "expired": "expired",
+    "crowded_out": "could not wait for a label",
     "early_labels": "labels before their sample",
+    "waiting_labels": "labels waiting for their sample",
     "repeated_labels": "repeated labels",
     "unmatched_labels": "labels for no sample",
     "repeated_ids": "repeated ids",
     "late": "out of order",
+    "time_outliers": "timestamps out of line",
     "tombstones": "tombstones",
+    "deletes": "deletes",
 }
 _NAMES_SHOWN = 12
 

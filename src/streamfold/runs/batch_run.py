@@ -64,7 +64,7 @@ class BatchRun:
             raise StreamfoldError(f"The class {name!r} does not occur in {job.source}.")
         self.splits = self._method.count(len(self._table))
 
-        factors = np.array([plan.job.class_weight.get(name, 1.0) for name in self._classes])
+        factors = plan.class_weights(self._classes)
         own = self._table.weights
         self._table.weights = factors[self._table.label] * (1.0 if own is None else own)
         self._seed = derive_key(job.seed, "splits") % 2**32

@@ -10,7 +10,7 @@ import numpy as np
 from streamfold.evaluation.comparison.significance import block_t, combined_f, holm, wilcoxon
 from streamfold.evaluation.metrics.counts import RIGHT, SEGMENTS
 from streamfold.evaluation.metrics.registry import mean
-from streamfold.evaluation.schemes import Cross, Holdout, Scheme
+from streamfold.evaluation.schemes import Scheme
 from streamfold.schemas.arrays import Floats, Longs
 from streamfold.schemas.reports import Comparison
 
@@ -51,7 +51,7 @@ class ModelResults(NamedTuple):
 def prepare(scheme: Scheme, models: int) -> None:
     """Load what the tests will need, so that the first report does not hold up the stream."""
     if models > 1:
-        import_module("scipy.stats" if _fold_test(scheme) == "wilcoxon" else "scipy.special")
+        import_module("scipy.stats" if scheme.fold_test == "wilcoxon" else "scipy.special")
 
 
 def compare(
@@ -60,14 +60,14 @@ def compare(
     """Return the ranking metric, the models from best to worst, and each pair's comparison."""
     # A model that joined a running job has met other samples, so its folds cannot be paired.
     alike = len({tuple(result.tested) for result in results.values()}) == 1
-    test = _fold_test(scheme) if alike else None
+    test = scheme.fold_test if alike else None
     metric = "kappa" if test else "accuracy"
     scores = {
         spec: mean(result.scores[metric], axis=0) if alike else _shared_accuracy(spec, results)
         for spec, result in results.items()
     }
     ranking = sorted(results, key=lambda spec: -np.nan_to_num(scores[spec], nan=-np.inf))
-    blocks = _HOLDOUT_BLOCKS if isinstance(scheme, Holdout) else _BLOCKS
+    blocks = _HOLDOUT_BLOCKS if scheme.reserves else _BLOCKS
     comparisons = []
     for a, b in combinations(ranking, 2):
         blank = Comparison(a=a, b=b, metric=metric)
@@ -81,15 +81,6 @@ def compare(
     for pair, adjusted in zip(with_leader, holm(p_values), strict=True):
         pair.p_adjusted = None if pair.p_value is None else adjusted
     return metric, ranking, comparisons
-
-
-def _fold_test(scheme: Scheme) -> str | None:
-    """Choose a test over folds. There is none if they share test samples, and so errors."""
-    if not (isinstance(scheme, Cross) and scheme.tests_disjoint):
-        return None
-    if scheme.c == 1:
-        return "wilcoxon"
-    return "5x2-f" if (scheme.k, scheme.c) == (2, 5) else None
 
 
 def _over_folds(blank: Comparison, test: str, differences: Floats, rivals: int) -> Comparison:
