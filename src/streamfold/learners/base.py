@@ -6,7 +6,7 @@ from typing import ClassVar, Generic, NamedTuple, TypeVar
 import numpy as np
 
 from streamfold.schemas.arrays import Floats, Longs, State
-from streamfold.schemas.blocks import Events
+from streamfold.schemas.blocks import Events, Rows, Words
 from streamfold.schemas.features import Shape
 from streamfold.schemas.reports import ModelSize
 from streamfold.schemas.spec import Options, spec_options
@@ -108,3 +108,11 @@ class Names(NamedTuple):
     nominal: tuple[str, ...]
     categories: list[dict[int, str]]  # by code; a category that was forgotten is absent
     classes: list[str]
+
+
+def slice_events(events: Events, start: int, stop: int) -> Events:
+    (numbers, categories, words), part = events.rows, slice(start, stop)
+    rows = Rows(
+        numbers[part], categories[part], Words(words.starts[start : stop + 1], words.buckets)
+    )
+    return Events(rows, *(column[part] for column in events[1:]))  # type: ignore[arg-type]
