@@ -27,12 +27,15 @@ def watch(
     """Show a metrics topic's scores as they come, or print any other topic's messages."""
     require_flink_extra("`streamfold watch`")
     from streamfold.streams.kafka.address import parse_topic
-    from streamfold.streams.kafka.connection import EARLIEST, LATEST, Connection
+    from streamfold.streams.kafka.connection import EARLIEST, LATEST, ResultsConnection
     from streamfold.streams.kafka.read_reports import find_latest
     from streamfold.streams.kafka.reader import TopicReader
 
     topic, job = results_of(place, job_file)
-    with suppress(KeyboardInterrupt), Connection(parse_topic(topic), job.kafka) as connection:
+    with (
+        suppress(KeyboardInterrupt),
+        ResultsConnection(parse_topic(topic), job.kafka) as connection,
+    ):
         if not bounded:
             # What kind of topic it is shows in its first message.
             next(iter(TopicReader(connection, connection.offsets(EARLIEST))))

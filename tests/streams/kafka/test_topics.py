@@ -6,16 +6,19 @@ import numpy as np
 import polars as pl
 import pytest
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition
+from msgspec.structs import replace
 
 from streamfold.cluster.local.broker import Broker
 from streamfold.errors import StreamfoldError
 from streamfold.schemas.job import Job
+from streamfold.schemas.launch import TopicOffsets
 from streamfold.schemas.security import UNSECURED
 from streamfold.streams.kafka.address import Topic, parse_topic
 from streamfold.streams.kafka.backlog import find_backlogs, start_time
 from streamfold.streams.kafka.connection import Connection
 from streamfold.streams.kafka.reader import TopicReader, read_topic
 from streamfold.streams.kafka.writer import TopicWriter
+from tests.cluster.tools import eventually
 
 pytestmark = pytest.mark.cluster
 
@@ -100,17 +103,44 @@ def test_start_is_earliest_latest_or_a_time(topic):
             start_time(unclear)
 
 
-def test_deleted_records_are_not_skipped_in_silence(topic):
+def test_a_reader_goes_on_past_deleted_records_and_into_a_remade_topic(topic):
     servers, name = parse_topic(topic)
-    with TopicWriter(topic) as writer, KafkaAdminClient(bootstrap_servers=servers) as admin:
+    with TopicWriter(topic) as writer:
         writer.write(numbered(0, 10))
-        admin.delete_records({TopicPartition(name, 0): 5})
-    assert read_topic(topic)["value"].equals(numbered(5, 10))
     with (
+        KafkaAdminClient(bootstrap_servers=servers) as admin,
         Connection(parse_topic(topic), UNSECURED) as connection,
-        pytest.raises(StreamfoldError, match="was deleted"),
     ):
-        TopicReader(connection, {0: 2}).poll(wait=30)
+        admin.delete_records({TopicPartition(name, 0): 5})
+        reader = TopicReader(connection, {0: 2})
+        assert values_from(reader, 5) == numbered(5, 10).to_list()
+        old = TopicOffsets(from_labels=False, topic=name, id=reader.topic_id, next={0: 7})
+        starts = [replace(old, next={0: 2}), old]
+        assert [find_backlogs(Job(source=topic), [each])[0].start for each in starts] == [5, 7]
+
+        admin.delete_topics([name])
+        eventually(lambda: not connection.exists())
+        with TopicWriter(topic) as writer:
+            writer.write(numbered(100, 130))
+        assert values_from(reader, 30) == numbered(100, 130).to_list()
+        assert reader.topic_id != old.id
+    (backlog,) = find_backlogs(Job(source=topic), [old])
+    assert (backlog.start, backlog.remade) == (0, True)
+
+
+def values_from(reader, count):
+    values = []
+    eventually(lambda: values.extend(reader.poll(1).value) or len(values) >= count)
+    return values
+
+
+def test_batches_of_large_compressed_records_are_bounded_in_bytes(topic):
+    with TopicWriter(topic, compression="zstd") as writer:
+        writer.write(pl.Series([b"x" * 900_000] * 60))
+    with Connection(parse_topic(topic), UNSECURED) as connection:
+        sizes = [len(frame) for frame in TopicReader(connection, {0: 0}, {0: 60})]
+    assert sum(sizes) == 60
+    assert max(sizes) <= 20
 
 
 def test_a_writer_outlasts_a_crash_of_the_broker(tmp_path):

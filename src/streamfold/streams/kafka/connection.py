@@ -1,200 +1,192 @@
-"""One topic's brokers, through kafka-python: metadata, offsets and clients."""
+"""One topic's brokers: its metadata, offsets and clients."""
 
-import socket
-import ssl
 import time
-from collections.abc import Callable, Iterable
-from contextlib import ExitStack, suppress
+from collections.abc import Callable
+from contextlib import ExitStack
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
-from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition, errors
-from kafka.admin import ConfigResource
-from kafka.protocol.consumer import IsolationLevel
+from confluent_kafka import (
+    IsolationLevel,
+    KafkaError,
+    KafkaException,
+    TopicCollection,
+    TopicPartition,
+)
+from confluent_kafka.admin import ConfigResource, OffsetSpec  # type: ignore[attr-defined]
+from confluent_kafka.cimpl import NewTopic
 
 from streamfold.errors import StreamfoldError
 from streamfold.schemas.security import KafkaSecurity
 from streamfold.streams.kafka.address import Topic
-from streamfold.streams.kafka.client_internals import advertised_addresses, logged_in_client
-from streamfold.streams.kafka.client_settings import client_options
+from streamfold.streams.kafka.client_settings import librdkafka_settings
+from streamfold.streams.kafka.consumers import BulkConsumer, Consumer, ResultsConsumer, failure
+from streamfold.streams.kafka.login import log_in
 
 T = TypeVar("T")
 
 EARLIEST = -2
 LATEST = -1
-
-_CONNECT_SECONDS = 15
 # How long a broker that once answered may stay away.
-_OUTAGE_SECONDS = 600
-_POLL_RECORDS = 8192
-# A reader that takes over the consumer waits for the last one's fetch to end.
-_FETCH_WAIT_MS = 100
-_BATCH_BYTES = 1 << 16
-_LINGER_MS = 20
-_USUAL_MESSAGE_LIMIT = 1 << 20
+OUTAGE_SECONDS = 600
+
+_REQUEST_SECONDS = 5
+_REPLICAS = 3
+_TRANSIENT = frozenset(
+    {
+        KafkaError._ALL_BROKERS_DOWN,
+        KafkaError._DESTROY_BROKER,
+        KafkaError._RESOLVE,
+        KafkaError._TIMED_OUT,
+        KafkaError._TIMED_OUT_QUEUE,
+        KafkaError._TRANSPORT,
+        KafkaError.BROKER_NOT_AVAILABLE,
+        KafkaError.FENCED_LEADER_EPOCH,
+        KafkaError.LEADER_NOT_AVAILABLE,
+        KafkaError.NETWORK_EXCEPTION,
+        KafkaError.NOT_CONTROLLER,
+        KafkaError.NOT_LEADER_FOR_PARTITION,
+        KafkaError.OFFSET_NOT_AVAILABLE,
+        KafkaError.REQUEST_TIMED_OUT,
+        KafkaError.UNKNOWN_LEADER_EPOCH,
+        # A new topic takes a moment to reach every broker.
+        KafkaError.UNKNOWN_TOPIC_OR_PART,
+    }
+)
+
+
+class TopicDescription(NamedTuple):
+    id: str  # a topic that is deleted and made again gets a new one
+    partitions: list[int]
 
 
 class Connection(ExitStack):
     def __init__(self, topic: Topic, security: KafkaSecurity) -> None:
         super().__init__()
-        self.topic = topic
-        options = client_options(security)
-        servers = topic.servers.split(",")
-        if cause := _unreachable(servers, options["ssl_context"]):
-            raise StreamfoldError(f"cannot reach Kafka at {topic.servers}: {cause}")
-        self._admin = _log_in(topic, security, options)
-        self.callback(self._admin.close)
-        self._options = options | {
-            "bootstrap_servers": topic.servers,
-            "client_id": "streamfold",
-            "reconnect_backoff_max_ms": 1000,
-            "allow_auto_create_topics": False,
-            "metrics_enabled": False,
-        }
-        advertised = advertised_addresses(self._admin)
-        if advertised != servers and _unreachable(advertised, options["ssl_context"]):
-            self.close()
-            raise StreamfoldError(
-                f"Kafka at {topic.servers} sends its clients on to {', '.join(advertised)}, "
-                "which cannot be reached from here; correct the broker's advertised.listeners"
-            )
+        self.topic, self.security = topic, security
+        self.settings: dict[str, Any] = {
+            "bootstrap.servers": topic.servers,
+            "client.id": "streamfold",
+            "reconnect.backoff.max.ms": 1000,
+            "allow.auto.create.topics": False,
+            "enable.metrics.push": False,
+            "log_level": 0,
+        } | librdkafka_settings(security)
+        self._admin = log_in(topic, security, self.settings)
+        # An admin client has no `close`. Its threads end with the last reference to it.
+        self.callback(delattr, self, "_admin")
+
+    @cached_property
+    def consumer(self) -> Consumer:
+        """The consumer that this topic's readers share."""
+        consumer = BulkConsumer(self.topic, self.security, self.settings)
+        self.callback(consumer.close)
+        return consumer
+
+    def describe(self) -> TopicDescription | None:
+        """Describe the topic, or give None if it does not exist."""
+        return self._retrying(self._describe)
 
     def exists(self) -> bool:
-        return bool(self.retrying(self._describe))
+        return self.describe() is not None
+
+    def topic_id(self) -> str:
+        return self._existing().id
 
     def partitions(self) -> list[int]:
-        if found := self.retrying(self._describe):
-            return sorted(found)
-        names = sorted(name for name in self.retrying(self._admin.list_topics) if name[:2] != "__")
+        return self._existing().partitions
+
+    def create(self, partitions: int = 1, *, compacted: bool = False) -> None:
+        """Create the topic unless it exists, with three replicas if there are enough brokers."""
+
+        def attempt() -> None:
+            name = self.topic.name
+            replicas = min(_REPLICAS, len(self._admin.list_topics(name, _REQUEST_SECONDS).brokers))
+            config = {"cleanup.policy": "compact,delete"} if compacted else {}
+            try:
+                topic = NewTopic(name, partitions, replicas, config=config)
+                self._admin.create_topics([topic])[name].result()
+            except KafkaException as error:
+                if error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
+                    raise
+            if self._describe() is None:
+                raise KafkaException(KafkaError(KafkaError.UNKNOWN_TOPIC_OR_PART))
+
+        if not self.exists():
+            self._retrying(attempt)
+            # This waits until every partition has a leader that answers.
+            self.offsets(LATEST)
+
+    def offsets(self, when: int) -> dict[int, int]:
+        """Find each partition's EARLIEST or LATEST committed offset, or its first from a time on.
+
+        That is -1 where no record is as late as the time.
+        """
+        ends = {EARLIEST: OffsetSpec.earliest(), LATEST: OffsetSpec.latest()}  # type: ignore[no-untyped-call]
+        spec = ends[when] if when in ends else OffsetSpec.for_timestamp(when)
+
+        def attempt() -> dict[int, int]:
+            answers = self._admin.list_offsets(
+                {TopicPartition(self.topic.name, each): spec for each in self.partitions()},
+                isolation_level=IsolationLevel.READ_COMMITTED,
+                request_timeout=_REQUEST_SECONDS,
+            )
+            return {place.partition: answer.result().offset for place, answer in answers.items()}
+
+        return dict(sorted(self._retrying(attempt).items()))
+
+    def message_limit(self) -> int:
+        """Read the topic's max.message.bytes."""
+
+        def attempt() -> int:
+            asked = [ConfigResource("topic", self.topic.name)]
+            (answer,) = self._admin.describe_configs(
+                asked, request_timeout=_REQUEST_SECONDS
+            ).values()
+            return int(answer.result()["max.message.bytes"].value)
+
+        return self._retrying(attempt)
+
+    def _retrying(self, attempt: Callable[[], T]) -> T:
+        """Retry while the error is transient, such as a change of leader."""
+        deadline, pause = time.monotonic() + OUTAGE_SECONDS, 0.02
+        while True:
+            try:
+                return attempt()
+            except KafkaException as error:
+                if error.args[0].code() not in _TRANSIENT or time.monotonic() > deadline:
+                    raise failure(self.topic, error.args[0]) from None
+            time.sleep(pause)
+            pause = min(2 * pause, 1)
+
+    def _describe(self) -> TopicDescription | None:
+        asked = TopicCollection([self.topic.name])
+        (answer,) = self._admin.describe_topics(asked, request_timeout=_REQUEST_SECONDS).values()
+        try:
+            topic = answer.result()
+        except KafkaException as error:
+            if error.args[0].code() == KafkaError.UNKNOWN_TOPIC_OR_PART:
+                return None
+            raise
+        return TopicDescription(str(topic.topic_id), sorted(each.id for each in topic.partitions))
+
+    def _existing(self) -> TopicDescription:
+        if found := self.describe():
+            return found
+        topics = self._retrying(lambda: self._admin.list_topics(timeout=_REQUEST_SECONDS).topics)
+        names = sorted(name for name in topics if not name.startswith("__"))
         others = f"its topics are {', '.join(names[:20])}" if names else "it has no topics"
         raise StreamfoldError(
             f"Kafka at {self.topic.servers} has no topic {self.topic.name!r} ({others}); "
             "correct the name, or fill it with `streamfold produce`"
         )
 
-    def create(self, partitions: int = 1) -> None:
-        """Create the topic, unless it exists."""
 
-        def attempt() -> None:
-            with suppress(errors.TopicAlreadyExistsError):
-                self._admin.create_topics({self.topic.name: {"num_partitions": partitions}})
-            self._admin.wait_for_topics([self.topic.name])
-
-        if not self.exists():
-            self.retrying(attempt)
-
-    def offsets(self, when: int) -> dict[int, int]:
-        """Each partition's EARLIEST or LATEST committed offset, or its first from a time on.
-
-        That is -1 where no record is as late as the time.
-        """
-        asked = {TopicPartition(self.topic.name, each): when for each in self.partitions()}
-        found = self.retrying(
-            lambda: self._admin.list_partition_offsets(asked, IsolationLevel.READ_COMMITTED)
-        )
-        return {place.partition: found[place].offset for place in asked}
+class ResultsConnection(Connection):
+    """A connection whose records come through kafka-python, as in the manual's examples."""
 
     @cached_property
-    def consumer(self) -> KafkaConsumer:
-        """The consumer that this topic's readers share. It joins no group."""
-        consumer = KafkaConsumer(
-            isolation_level="read_committed",
-            auto_offset_reset="none",
-            enable_auto_commit=False,
-            max_poll_records=_POLL_RECORDS,
-            fetch_max_wait_ms=_FETCH_WAIT_MS,
-            **self._options,
-        )
+    def consumer(self) -> Consumer:
+        consumer = ResultsConsumer(self.topic, self.security)
         self.callback(consumer.close)
         return consumer
-
-    def producer(self, compression: str) -> KafkaProducer:
-        """Make an idempotent producer: a batch that is sent twice is stored once."""
-        limit = self.retrying(self._message_limit)
-        producer = KafkaProducer(
-            max_request_size=limit,
-            compression_type=None if compression == "none" else compression,
-            batch_size=min(_BATCH_BYTES, limit // 2),
-            linger_ms=_LINGER_MS,
-            delivery_timeout_ms=1000 * _OUTAGE_SECONDS,
-            max_block_ms=1000 * _OUTAGE_SECONDS,
-            **self._options,
-        )
-        self.callback(producer.close, timeout=0)
-        return producer
-
-    def retrying(self, attempt: Callable[[], T]) -> T:
-        """Retry while the error is transient, such as a change of leader."""
-        deadline, pause = time.monotonic() + _OUTAGE_SECONDS, 0.05
-        while True:
-            try:
-                return attempt()
-            except errors.AuthorizationError as error:
-                raise StreamfoldError(
-                    f"Kafka denies this user access to {self.topic} ({type(error).__name__}); "
-                    "ask for an ACL that allows it"
-                ) from None
-            except errors.KafkaError as error:
-                transient = error.retriable or isinstance(error, errors.UnknownBrokerIdError)
-                if not transient or time.monotonic() > deadline:
-                    cause = str(error).splitlines()[0][:300]
-                    raise StreamfoldError(f"Kafka failed on {self.topic}: {cause}") from None
-            time.sleep(pause)
-            pause = min(2 * pause, 1)
-
-    def _message_limit(self) -> int:
-        """Read the topic's max.message.bytes, if this user may see it."""
-        name, key = self.topic.name, "max.message.bytes"
-        asked = [ConfigResource("topic", name, [key])]
-        settings = self._admin.describe_configs(asked, config_filter="all")["topic"][name]
-        return int(settings[key]["value"]) if key in settings else _USUAL_MESSAGE_LIMIT
-
-    def _describe(self) -> list[int]:
-        """List the partitions, or none if there is no such topic."""
-        (topic,) = self._admin.describe_topics([self.topic.name])
-        if topic["error_code"] not in (0, errors.UnknownTopicOrPartitionError.errno):
-            raise errors.for_code(topic["error_code"])()
-        return [each["partition_index"] for each in topic["partitions"]]
-
-
-def _log_in(topic: Topic, security: KafkaSecurity, options: dict[str, Any]) -> KafkaAdminClient:
-    try:
-        return KafkaAdminClient(
-            bootstrap_servers=topic.servers,
-            client_id="streamfold",
-            kafka_client=logged_in_client,
-            bootstrap_timeout_ms=1000 * _CONNECT_SECONDS,
-            reconnect_backoff_max_ms=1000,
-            **options,
-        )
-    except errors.KafkaError:
-        # A broker hangs up as it refuses a password, and its reason is often lost.
-        if security.sasl:
-            raise StreamfoldError(
-                f"Kafka at {topic.servers} refused the user {security.username!r} under "
-                f"{security.sasl}; check the password, and `username`, `sasl` and `tls`"
-            ) from None
-        raise StreamfoldError(
-            f"{topic.servers} is open but does not answer as Kafka over "
-            f"{options['security_protocol']}; check the port, and `tls` and `sasl` under [kafka]"
-        ) from None
-
-
-def _unreachable(servers: Iterable[str], tls: ssl.SSLContext | None) -> str | None:
-    """Say why no server takes a connection. kafka-python would only time out."""
-    cause = None
-    for server in servers:
-        host, _, port = server.rpartition(":")
-        host = host.strip("[]")
-        try:
-            with socket.create_connection((host, int(port)), _CONNECT_SECONDS) as plain:
-                if tls:
-                    tls.wrap_socket(plain, server_hostname=host).close()
-            return None
-        except ssl.SSLCertVerificationError as error:
-            cause = f"its certificate is not trusted ({error.verify_message}); check `ca_file`"
-        except (ssl.SSLError, ConnectionResetError):
-            cause = "the TLS handshake failed; check that this port is for TLS"
-        except (OSError, UnicodeError) as error:
-            cause = f"{error}; check the address, or start a broker with `streamfold stack up`"
-    return cause

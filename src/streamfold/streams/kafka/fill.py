@@ -27,7 +27,7 @@ def produce(
     first = [*islice(chunks, 1)]
     with TopicWriter(url, security, partitions, compression) as writer:
         for chunk in paced(chain(first, chunks), rate) if rate else chain(first, chunks):
-            writer.write(chunk)
+            writer.send(chunk)
     return writer.written
 
 

@@ -8,13 +8,12 @@ import msgspec
 import polars as pl
 
 from streamfold.errors import StreamfoldError
-from streamfold.schemas.reports import Report
+from streamfold.schemas.reports import VERSION, Report
 from streamfold.schemas.security import UNSECURED, KafkaSecurity
 from streamfold.streams.kafka.address import parse_topic
-from streamfold.streams.kafka.connection import EARLIEST, LATEST, Connection
-from streamfold.streams.kafka.reader import TopicReader, joined, read_backwards
+from streamfold.streams.kafka.connection import EARLIEST, LATEST, Connection, ResultsConnection
+from streamfold.streams.kafka.reader import TopicReader, read_backwards
 
-_VERSION = 1
 _ARRIVAL = ("timestamp", "partition", "offset")
 # A topic with no report among its last so many messages is not a metrics topic.
 _SEARCH_DEPTH = 1000
@@ -30,7 +29,7 @@ def decode_report(value: bytes | None) -> Report | None:
     """Decode a report, or give None for any other message."""
     if (header := _header(value)) is None or value is None:
         return None
-    if header.version > _VERSION:
+    if header.version > VERSION:
         raise StreamfoldError(
             f"a report has version {header.version}; upgrade Streamfold to read it"
         )
@@ -42,13 +41,13 @@ def decode_report(value: bytes | None) -> Report | None:
 
 def latest_report(url: str, security: KafkaSecurity = UNSECURED) -> Report:
     """The report written last, found without reading the whole topic."""
-    with Connection(parse_topic(url), security) as connection:
+    with ResultsConnection(parse_topic(url), security) as connection:
         return _required(find_latest(connection, connection.offsets(LATEST)), url)
 
 
 def read_reports(url: str, security: KafkaSecurity = UNSECURED) -> Iterator[Report]:
     """The latest run's reports in order, the last for each key. There is at least one."""
-    with Connection(parse_topic(url), security) as connection:
+    with ResultsConnection(parse_topic(url), security) as connection:
         ends = connection.offsets(LATEST)
         yield from reports_of(_required(find_latest(connection, ends), url).run, connection, ends)
 
@@ -57,9 +56,9 @@ def follow_reports(connection: Connection, ends: dict[int, int]) -> Iterator[Rep
     """The reports written from `ends` on, and None each time that none has come for a while."""
     reader = TopicReader(connection, ends)
     while True:
-        values = joined(reader.poll(wait=0.25))["value"]
+        values = reader.poll(wait=0.25).value
         yield from filter(None, map(decode_report, values))
-        if values.is_empty():
+        if not values:
             yield None
 
 

@@ -22,8 +22,9 @@ def last_values(
         earlier = pl.concat(places).filter(~pl.col("key").is_last_distinct().over("partition"))
         replaced = {key[0]: rows["offset"] for key, rows in earlier.group_by("partition")}
     for frame in TopicReader(connection, starts, None if follow else ends):
-        if (offsets := replaced.get(frame["partition"][0])) is not None:
-            first, last = frame["offset"][0], frame["offset"][-1]
-            near = offsets[offsets.search_sorted(first) : offsets.search_sorted(last, "right")]
-            frame = frame.filter(~pl.col("offset").is_in(near.implode()))
-        yield frame["value"].drop_nulls()
+        for (partition,), rows in frame.group_by("partition", maintain_order=True):
+            if (offsets := replaced.get(partition)) is not None:
+                first, last = rows["offset"][0], rows["offset"][-1]
+                near = offsets[offsets.search_sorted(first) : offsets.search_sorted(last, "right")]
+                rows = rows.filter(~pl.col("offset").is_in(near.implode()))
+            yield rows["value"].drop_nulls()

@@ -1,35 +1,29 @@
-"""Reading a topic's committed records, as frames of key, value, partition, offset, timestamp."""
+"""Reading a topic's committed records between offsets."""
 
 import time
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from functools import partial
-from operator import attrgetter
-from typing import Any
 
+import numpy as np
 import polars as pl
-from kafka import TopicPartition, errors
 
-from streamfold.errors import StreamfoldError
+from streamfold.schemas.arrays import Longs
 from streamfold.schemas.security import UNSECURED, KafkaSecurity
 from streamfold.streams.kafka.address import parse_topic
 from streamfold.streams.kafka.connection import EARLIEST, LATEST, Connection
+from streamfold.streams.kafka.consumers import Records
 
-_COLUMNS = pl.Schema(
-    {
-        "key": pl.Binary,
-        "value": pl.Binary,
-        "partition": pl.Int32,
-        "offset": pl.Int64,
-        "timestamp": pl.Int64,
-    }
-)
-_DISCOVERY_SECONDS = 30
+# How often a reader with no end looks for new partitions and for a remade topic.
+# While it is busy, that is more often than the consumer can recover from the topic's deletion.
+_BUSY_CHECK_SECONDS = 0.1
+_IDLE_CHECK_SECONDS = 5
+_CHUNK_BYTES = 16 << 20
 
 
 class TopicReader:
     """Reads each partition from an offset in `starts`, up to one in `ends`.
 
-    Without `ends` it reads for ever, from partitions that are added later too.
+    It goes on from the earliest record if its own were deleted. Without `ends` it reads for ever,
+    takes in new partitions, and starts again if the topic is remade.
     """
 
     def __init__(
@@ -37,11 +31,13 @@ class TopicReader:
         connection: Connection,
         starts: Mapping[int, int],
         ends: Mapping[int, int] | None = None,
+        topic_id: str = "",
     ) -> None:
         self.positions = dict(starts)
-        self._connection = connection
+        self.topic_id = topic_id or (connection.topic_id() if ends is None else "")
+        self.connection = connection
         self._ends = ends
-        self._discovered_at = time.monotonic()
+        self._checked_at = time.monotonic()
 
     @property
     def unfinished(self) -> list[int]:
@@ -49,56 +45,42 @@ class TopicReader:
         return [each for each, at in self.positions.items() if ends is None or at < ends[each]]
 
     def __iter__(self) -> Iterator[pl.DataFrame]:
+        """Yield frames of key, value, partition, offset and timestamp."""
         while self.unfinished:
-            yield from self.poll(wait=0.5)
+            if records := self.poll(wait=0.5):
+                yield records.frame()
 
-    def poll(self, wait: float = 0, paused: Collection[int] = ()) -> list[pl.DataFrame]:
-        """A frame for each partition that has records, after at most `wait` seconds."""
-        if self._ends is None and time.monotonic() - self._discovered_at > _DISCOVERY_SECONDS:
-            self.positions = self._connection.offsets(EARLIEST) | self.positions
-            self._discovered_at = time.monotonic()
-        consumer = self._connection.consumer
-        wanted = {
-            TopicPartition(self._connection.topic.name, each): self.positions[each]
-            for each in self.unfinished
-            if each not in paused
-        }
+    def poll(self, wait: float = 0, paused: Collection[int] = ()) -> Records:
+        """Give the next records, after at most `wait` seconds."""
+        wanted = {each: self.positions[each] for each in self.unfinished if each not in paused}
         if not wanted:
             time.sleep(wait)
-            return []
-        if moved := consumer.assignment() != wanted.keys():
-            consumer.assign(list(wanted))
-        for place, offset in wanted.items():
-            # A needless seek would drop what has been fetched ahead.
-            if moved or consumer.position(place) != offset:
-                consumer.seek(place, offset)
-        polled = self._connection.retrying(partial(self._poll, wait))
-        for place in wanted:
-            # This moves past transaction markers and aborted records too.
-            self.positions[place.partition] = consumer.position(place)
-        frames = (self._frame(place.partition, records) for place, records in polled.items())
-        return [frame for frame in frames if len(frame)]
+            return Records.empty()
+        records, positions = self.connection.consumer.fetch(wanted, wait)
+        self.positions |= positions
+        if self._ends is not None:
+            # A partition that ends before a known offset was remade, and has no more to give.
+            self.positions |= {n: self._ends[n] for n, at in positions.items() if at < wanted[n]}
+            return records.where(records.offset < _by_partition(self._ends)[records.partition])
+        went_back = (records.offset < _by_partition(wanted)[records.partition]).any()
+        interval = _BUSY_CHECK_SECONDS if records else _IDLE_CHECK_SECONDS
+        if (went_back or time.monotonic() - self._checked_at > interval) and self._was_remade():
+            return Records.empty()
+        return records
 
-    def _poll(self, wait: float) -> dict[TopicPartition, list[Any]]:
-        try:
-            return dict(self._connection.consumer.poll(1000 * wait))
-        except errors.OffsetOutOfRangeError as error:
-            ((place, offset), *_) = error.args[0].items()
-            raise StreamfoldError(
-                f"offset {offset} of partition {place.partition} of {self._connection.topic} was "
-                "deleted before it could be read; raise the topic's retention"
-            ) from None
-
-    def _frame(self, partition: int, records: list[Any]) -> pl.DataFrame:
-        columns = {name: list(map(attrgetter(name), records)) for name in _COLUMNS}
-        frame = pl.DataFrame(columns, _COLUMNS)
-        return (
-            frame if self._ends is None else frame.filter(pl.col("offset") < self._ends[partition])
-        )
+    def _was_remade(self) -> bool:
+        """Look at the topic again, and start its new partitions from their first records."""
+        topic, self._checked_at = self.connection.describe(), time.monotonic()
+        if topic is None:
+            return False
+        if remade := topic.id != self.topic_id:
+            self.topic_id, self.positions = topic.id, {}
+        self.positions = dict.fromkeys(topic.partitions, 0) | self.positions
+        return remade
 
 
 def joined(frames: Iterable[pl.DataFrame]) -> pl.DataFrame:
-    return pl.concat([*frames] or [pl.DataFrame(schema=_COLUMNS)])
+    return pl.concat([*frames] or [Records.empty().frame()])
 
 
 def read_topic(url: str, security: KafkaSecurity = UNSECURED) -> pl.DataFrame:
@@ -118,4 +100,9 @@ def read_backwards(
         first = max(start, end - step)
         if len(frame := joined(TopicReader(connection, {partition: first}, {partition: end}))):
             yield frame
-        end, step = first, min(8 * step, 8192)
+        fits = _CHUNK_BYTES * len(frame) // frame.estimated_size() if len(frame) else 8192
+        end, step = first, max(1, min(8 * step, 8192, int(fits)))
+
+
+def _by_partition(offsets: Mapping[int, int]) -> Longs:
+    return np.array([offsets.get(each, 0) for each in range(max(offsets) + 1)])

@@ -18,6 +18,7 @@ from streamfold.schemas.launch import Backlog
 from streamfold.streams.kafka.address import check_topics, parse_topic
 from streamfold.streams.kafka.backlog import find_backlogs, require_samples, start_time
 from streamfold.streams.kafka.connection import EARLIEST, LATEST, Connection
+from streamfold.streams.kafka.consumers import BulkConsumer
 from streamfold.streams.kafka.merge import Merger, reached
 from streamfold.streams.kafka.reader import TopicReader, joined, read_backwards
 from streamfold.streams.kafka.records import infer_schema, parse_records
@@ -29,6 +30,7 @@ _FIRST_BYTES = 64 << 20
 _FILL_SECONDS = 3
 _WAIT_SECONDS = 0.05
 _IDLE_SECONDS = 0.5
+_COMMIT_SECONDS = 5
 
 
 class TopicSource:
@@ -42,14 +44,23 @@ class TopicSource:
         self.schema = schema
         self._job, self._backlogs = job, backlogs
         self._readers = readers  # by whether they read labels
+        self._committed_at = time.monotonic()
         self._names = (parse_topic(job.source).name, job.labels and parse_topic(job.labels).name)
 
+    @property
+    def unfinished(self) -> bool:
+        return any(reader.unfinished for reader in self._readers.values())
+
+    def topic_ids(self) -> dict[bool, str]:
+        """Give the id of each topic, by whether it holds labels, as of the last poll."""
+        return {from_labels: reader.topic_id for from_labels, reader in self._readers.items()}
+
     def blocks(self) -> Iterator[PackedBlock | None]:
-        """The records in their merged order, and None each time the input has stayed idle."""
+        """Yield the records in merged order, and None each time the input has stayed idle."""
         merger = Merger(self._backlogs, self._job.lateness)
         active_at, wait = time.monotonic(), 0.0
-        while any(reader.unfinished for reader in self._readers.values()):
-            polled = list(self._poll(merger.ahead(), wait))
+        while self.unfinished:
+            polled = self.poll(merger.ahead(), wait)
             now, wait = time.monotonic(), 0.0 if polled else _WAIT_SECONDS
             for block, origins in polled:
                 yield from merger.add(block, reached(origins), now)
@@ -69,28 +80,40 @@ class TopicSource:
             max(0, each.end - self._readers[each.from_labels].positions[each.partition])
             for each in self._backlogs
         )
-        return 1 - left / sum(each.end - each.start for each in self._backlogs)
+        return 1 - left / max(1, sum(each.end - each.start for each in self._backlogs))
 
-    def _poll(
-        self, ahead: set[tuple[bool, int]], wait: float
-    ) -> Iterator[tuple[PackedBlock, Origins]]:
+    def poll(self, paused: set[tuple[bool, int]], wait: float) -> list[tuple[PackedBlock, Origins]]:
+        """Give a block for each topic that has records, with the origins of all its records.
+
+        `paused` holds the partitions to leave alone, as (from_labels, number).
+        """
+        polled: list[tuple[PackedBlock, Origins]] = []
         for from_labels, reader in self._readers.items():
-            paused = {partition for topic, partition in ahead if topic == from_labels}
-            if frames := reader.poll(wait, paused):
-                frame = joined(frames)
-                places = (
-                    frame[name].to_numpy(writable=True)
-                    for name in ("partition", "offset", "timestamp")
-                )
-                origins = Origins(np.full(len(frame), from_labels), *places)
-                yield parse_records(self.schema, frame["value"], origins, self._names), origins
+            own = {partition for topic, partition in paused if topic == from_labels}
+            if reader.unfinished and (records := reader.poll(0 if polled else wait, own)):
+                places = (records.partition, records.offset, records.timestamp)
+                origins = Origins(np.full(len(records), from_labels), *places)
+                block = parse_records(self.schema, records.value, origins, self._names)
+                polled.append((block, origins))
+        if self._job.kafka.group and (
+            time.monotonic() - self._committed_at > _COMMIT_SECONDS or not self.unfinished
+        ):
+            self._committed_at = time.monotonic()
+            for reader in self._readers.values():
+                consumer = reader.connection.consumer
+                assert isinstance(consumer, BulkConsumer)
+                consumer.commit(reader.positions)
+        return polled
 
 
 @contextmanager
-def open_topic(job: Job, schema: Schema | None = None) -> Iterator[TopicSource]:
+def open_topic(
+    job: Job, schema: Schema | None = None, backlogs: Sequence[Backlog] = ()
+) -> Iterator[TopicSource]:
+    """Open the job's topics at the starts of `backlogs`, or else at the job's `start`."""
     check_topics(job)
-    backlogs = find_backlogs(job)
-    require_samples(job, backlogs)
+    if not backlogs:
+        require_samples(job, backlogs := find_backlogs(job))
     schema = schema or topic_schema(job, wait=True)
     with ExitStack() as stack:
         readers = {}
@@ -101,6 +124,7 @@ def open_topic(job: Job, schema: Schema | None = None) -> Iterator[TopicSource]:
                     stack.enter_context(Connection(parse_topic(url), job.kafka)),
                     {each.partition: each.start for each in own},
                     {each.partition: each.end for each in own} if job.bounded else None,
+                    own[0].topic_id,
                 )
         yield TopicSource(job, schema, backlogs, readers)
 
