@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from streamfold.learners.base import DEFAULT_MEMORY
 from streamfold.learners.catalog import resolve_model
 from streamfold.schemas import codec
 from streamfold.schemas.blocks import Events, Rows, Words
@@ -77,19 +78,16 @@ def stream(label, numbers=None, categories=None, words=None):
 class Driver:
     """All the members of one model in one fold."""
 
-    def __init__(self, spec, like, seed=1, fold=0):
+    def __init__(self, spec, like, seed=1, fold=0, memory=DEFAULT_MEMORY):
         self.model = resolve_model(spec)
         self.schema = like.schema
-        self.seed, self.fold = seed, fold
+        self.seed, self.fold, self.memory = seed, fold, memory
         self.members = self._new_members()
         self.classes = 0
         self.drifts = []  # sample numbers
 
     def _new_members(self):
-        return [
-            self.model.learner(self.schema.shape, self.seed, self.fold, member)
-            for member in range(self.model.units)
-        ]
+        return self.model.learners(self.schema.shape, self.seed, self.fold, memory=self.memory)
 
     def member_votes(self, rows, block=None, spare_classes=0):
         """[members, rows predicted, classes]. As in a job, each block is as wide as it must be."""

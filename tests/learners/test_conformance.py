@@ -330,6 +330,86 @@ def test_majority_does_not_peek():
     assert accuracy(run("majority", stream(label)), label) <= 0.5
 
 
+# No lasting harm
+
+
+@number_readers
+@pytest.mark.parametrize(("row", "size"), [(0, 999_999_999), (1, -1e100), (1, 300), (2000, 1e9)])
+def test_a_model_recovers_from_an_outlier(spec, row, size):
+    clean = threshold_stream(row + 4000)
+    spoilt = clean.having(numbers=clean.numbers.copy())
+    spoilt.numbers[row, 0] = size
+    before, after = (accuracy(run(spec, s)[-2000:], s.label[-2000:]) for s in (clean, spoilt))
+    assert after > before - 0.01
+
+
+def test_an_outlier_does_not_outweigh_all_other_counts():
+    numbers = np.random.default_rng(0).random((6000, 2))
+    rows = stream(numbers[:, 0] > numbers[:, 1], numbers)
+    rows.numbers[2000, 0] = 999_999_999
+    assert accuracy(run("multinomial-nb", rows)[-2000:], rows.label[-2000:]) > 0.9
+
+
+@number_readers
+@pytest.mark.parametrize("factor", [1e4, 1e-4])
+def test_a_real_change_of_scale_is_followed(spec, factor):
+    rows = threshold_stream(12_000)
+    rows.numbers[1000:, 0] *= factor
+    assert accuracy(run(spec, rows)[-2000:], rows.label[-2000:]) > 0.9
+
+
+def churning_stream(rows, live=20, lifetime=100):
+    """Each merchant has one class, and is replaced after about `lifetime` samples of its own."""
+    rng = np.random.default_rng(0)
+    merchant = np.arange(rows) // lifetime + rng.integers(0, live, rows)
+    label = rng.integers(0, 2, merchant.max() + 1)[merchant]
+    return stream(label, categories=merchant * 100_003 % (2**31 - 1))
+
+
+@feature_readers
+def test_churning_ids_are_learnt_in_bounded_memory(spec):
+    rows = churning_stream(100_000, lifetime=50)
+    memory = max(1 << 16, 2 * resolve_model(spec).least_memory(rows.schema.shape))
+    driver = Driver(spec, rows, memory=memory * resolve_model(spec).units)
+    votes = driver.run(rows, block=10_000)
+    early, late = (
+        accuracy(votes[part], rows.label[part]) for part in (np.s_[:10_000], np.s_[-10_000:])
+    )
+    assert late > max(0.6, early - 0.05)
+    assert driver.bytes <= driver.memory
+
+
+@feature_readers
+def test_a_tight_budget_still_gives_one_answer(spec):
+    rows = churning_stream(6000, lifetime=2)
+    memory = resolve_model(spec).least_memory(rows.schema.shape)
+    whole, broken = (Driver(spec, rows, memory=memory) for _ in range(2))
+    first = broken.run(rows[:3500], block=97)
+    broken.load(broken.save())
+    np.testing.assert_array_equal(np.r_[first, broken.run(rows[3500:], block=401)], whole.run(rows))
+
+
+@number_readers
+def test_junk_labels_do_no_lasting_harm(spec):
+    clean = threshold_stream(4000)
+    junk = clean.having(label=clean.label.copy())
+    junk.label[100:1100:20] = np.arange(2, 52)
+    before, after = (accuracy(run(spec, s)[-1500:], s.label[-1500:]) for s in (clean, junk))
+    assert after > before - 0.03
+
+
+@models({name for name in NAMES if resolve_model(spec_of(name)).reads_text} - {"river"})
+def test_many_classes_of_text_stay_within_the_budget(spec):
+    rng = np.random.default_rng(0)
+    rows = stream(np.arange(1000) % 200, words=rng.integers(0, limits.WORD_BUCKETS, (1000, 30)))
+    model = resolve_model(spec)
+    driver = Driver(
+        spec, rows, memory=model.units * max(4 << 20, model.least_memory(rows.schema.shape))
+    )
+    assert_valid(driver.run(rows)[20:])
+    assert driver.bytes <= driver.memory
+
+
 # Long streams
 
 

@@ -50,9 +50,13 @@ def rows(start, end):
     )
 
 
-def main():
+def small_specs():
     specs = [f"{name}:{_OPTIONS[name]}" if name in _OPTIONS else name for name in LEARNERS]
-    specs = [spec for spec in specs if not resolve_model(spec).learner_type.batch]
+    return [spec for spec in specs if not resolve_model(spec).learner_type.batch]
+
+
+def main():
+    specs = small_specs()
     text_specs = [spec for spec in specs if resolve_model(spec).reads_text]
     release = FOLDER / version("streamfold")
     release.mkdir(exist_ok=True)

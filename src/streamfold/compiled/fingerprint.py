@@ -26,7 +26,7 @@ def fingerprint(function: FunctionType, signature: Any, processor: str) -> str:
 def _compiler_version() -> str:
     """Identify the compilers, and this package's extensions of numba."""
     sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
-    versions = (sys.version_info[:2], numba.__version__, np.__version__)
+    versions = (sys.version_info[:2], numba.__version__, np.__version__, numba.config.BOUNDSCHECK)
     return f"{versions} {hashlib.sha256(sources).hexdigest()}"
 
 

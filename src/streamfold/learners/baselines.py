@@ -8,6 +8,7 @@ from msgspec import Meta
 from streamfold.compiled import kernel
 from streamfold.compiled.random import below
 from streamfold.learners.base import NO_DRIFTS, Learner, LearnerContext, Settings
+from streamfold.schemas import stored
 from streamfold.schemas.arrays import Floats, Longs, State, grown
 from streamfold.schemas.blocks import Events
 from streamfold.schemas.reports import ModelSize
@@ -37,7 +38,7 @@ class _Baseline(Learner[Settings]):
         return {"per_class": self.per_class}
 
     def restore(self, state: State) -> None:
-        self.per_class = state["per_class"]
+        self.per_class = stored.array(state, "per_class", float, (None,), low=0)
 
     def size(self) -> ModelSize:
         return ModelSize(bytes=self.per_class.nbytes)

@@ -8,9 +8,11 @@ from msgspec import Meta
 
 from streamfold.compiled import inline, kernel, unsigned
 from streamfold.learners.base import NO_DRIFTS, Learner, LearnerContext
-from streamfold.learners.common.scaler import Scaler, new_scaler, observe
+from streamfold.learners.common.scaler import Scaler, new_scaler, observe, restored_scaler
+from streamfold.schemas import stored
 from streamfold.schemas.arrays import Floats, Ints, Longs, State, grown
 from streamfold.schemas.blocks import MISSING, Events, Rows
+from streamfold.schemas.features import Shape
 from streamfold.schemas.reports import ModelSize
 from streamfold.schemas.spec import Options
 
@@ -60,8 +62,15 @@ class Neighbours(Learner[NeighbourOptions]):
             np.zeros(0, np.int32),
             np.zeros(0),
         )
+        self._stored_classes = 0
+
+    @classmethod
+    def least_memory(cls, options: NeighbourOptions, shape: Shape) -> int:
+        sample_bytes = 8 * shape.numeric + 4 * shape.nominal + 20
+        return super().least_memory(options, shape) + options.window * sample_bytes
 
     def process(self, events: Events, votes: Floats) -> Longs:
+        stored.require(self._stored_classes <= votes.shape[1], "the number of classes")
         # Doubling keeps the copying linear while a long window fills.
         needed = int(self._scaler.samples[0]) + len(events.sample)
         places = min(1 << needed.bit_length(), self.options.window)
@@ -76,8 +85,18 @@ class Neighbours(Learner[NeighbourOptions]):
         return {"scaler": self._scaler._asdict(), "window": self._window._asdict()}
 
     def restore(self, state: State) -> None:
-        self._scaler = Scaler(**state["scaler"])
-        self._window = _Window(**state["window"])
+        shape, window = self.context.shape, state["window"]
+        self._scaler = restored_scaler(state["scaler"], shape.numeric)
+        labels = stored.array(window, "labels", np.int32, (None,), low=0)
+        used = min(int(self._scaler.samples[0]), self.options.window)
+        stored.require(used <= len(labels) <= self.options.window, "the window")
+        self._stored_classes = int(labels[:used].max(initial=-1)) + 1
+        self._window = _Window(
+            stored.array(window, "numbers", float, (shape.numeric, len(labels))),
+            stored.array(window, "categories", np.int32, (shape.nominal, len(labels))),
+            labels,
+            stored.array(window, "weights", float, labels.shape),
+        )
 
     def size(self) -> ModelSize:
         return ModelSize(bytes=sum(array.nbytes for array in (*self._scaler, *self._window)))
@@ -91,9 +110,9 @@ def _measure(window: _Window, scaler: Scaler, rows: Rows, row: int, distances: F
     for feature in range(len(window.numbers)):
         value, scale = rows.numbers[row, feature], scaler.scale[feature]
         if scale > 0 and not math.isnan(value):
-            stored = window.numbers[feature]
+            column = window.numbers[feature]
             for place in range(len(distances)):
-                gap = (stored[place] - value) * scale
+                gap = (column[place] - value) * scale
                 distances[place] += _MISMATCH if math.isnan(gap) else gap * gap
     for feature in range(len(window.categories)):
         category = rows.categories[row, feature]

@@ -4,6 +4,8 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from streamfold.errors import StreamfoldError
 from streamfold.learners.catalog import resolve_model, runs_user_code
 from streamfold.learners.group import MemberGroup
@@ -11,6 +13,7 @@ from streamfold.persistence.model_file import SavedModel
 from streamfold.persistence.model_folder import saved_model, saved_models
 from streamfold.persistence.route_memory import names_of
 from streamfold.persistence.saving import SAVED_KEYS
+from streamfold.schemas.blocks import MISSING, Events, Rows, Words
 from streamfold.schemas.features import Schema
 from streamfold.schemas.job import Job
 
@@ -21,7 +24,17 @@ def load_members(saved: SavedModel, trusted: Collection[str] = ()) -> MemberGrou
     with saved.checking():
         group = MemberGroup(resolve_model(header.spec), header.schema, header.settings["seed"])
         group.restore(map(saved.member, range(len(group.members))))
+        # A learner can tell that its state fits the classes only when it votes.
+        group.votes(_blank_event(group), len(names_of(header.schema, saved.memory).classes))
     return group
+
+
+def _blank_event(group: MemberGroup) -> Events:
+    """Make one row to predict, whose features are all missing."""
+    shape, yes = group.members[0].context.shape, np.ones(1, np.bool_)
+    numbers, codes = np.full((1, shape.numeric), np.nan), np.full((1, shape.nominal), MISSING, "i4")
+    rows = Rows(numbers, codes, Words(np.zeros(2, np.int64), np.zeros(0, np.int32)))
+    return Events(rows, np.ones(1, np.int64), np.full(1, MISSING, "i4"), yes, np.zeros(1), ~yes)
 
 
 def saved_rules(saved: SavedModel, trusted: Collection[str] = ()) -> list[str]:
@@ -45,7 +58,8 @@ def defaults_from_saved(place: Path, named: Collection[str]) -> dict[str, Any]:
         if saved.header.spec != spec:
             raise StreamfoldError(f"{saved.path} holds {saved.header.spec!r}, not {spec!r}.")
     for saved in found:
-        _require_trust(saved, named)
+        # Loaded here only to refuse a damaged file before any job has started.
+        load_members(saved, named)
         if (saved.header.run, saved.header.samples) != (first.run, first.samples):
             raise StreamfoldError(
                 f"{found[0].path} and {saved.path} were saved by different runs, so they cannot "

@@ -12,10 +12,15 @@ from streamfold.compiled.simd import LANES, load_first, store_first
 from streamfold.learners.base import NO_DRIFTS, Learner, LearnerContext
 from streamfold.learners.common.softmax import softmax
 from streamfold.learners.common.vocabulary import Tokens, Vocabulary, token_range
+from streamfold.schemas import stored
 from streamfold.schemas.arrays import Floats, Longs, State, grown
 from streamfold.schemas.blocks import Events
 from streamfold.schemas.reports import ModelSize
 from streamfold.schemas.spec import Options
+
+# A number is learnt as at most this count, or this many times its mean if that is more, so that one
+# outlier cannot outweigh the rest of the stream.
+_MOST_COUNT = 32.0
 
 
 class MultinomialOptions(Options, frozen=True):
@@ -52,35 +57,47 @@ class MultinomialBayes(Learner[MultinomialOptions]):
     def __init__(self, options: MultinomialOptions, context: LearnerContext) -> None:
         super().__init__(options, context)
         self._first_token = 2 * context.shape.numeric
-        self._vocabulary = Vocabulary()
-        self._counts = _Counts(np.zeros(0), np.zeros(0), np.zeros((0, 0)), np.zeros((0, 0)))
+        self._vocabulary = Vocabulary(context, class_bytes=16)
+        self._counts = _Counts(np.zeros(0), np.zeros(0), *np.zeros((2, self._first_token, 0)))
 
     @classmethod
     def reads_text(cls, options: MultinomialOptions) -> bool:
         return True
 
     def process(self, events: Events, votes: Floats) -> Longs:
-        tokens = self._vocabulary.encode(events)
-        shape = (self._first_token + self._vocabulary.capacity, votes.shape[1])
-        self._counts = _Counts(*(grown(array, shape[-array.ndim :]) for array in self._counts))
-        room = self._first_token + int(np.diff(tokens.starts).max(initial=0)) + 1
-        bag = _Bag(np.empty(room, np.uint32), np.empty(room))
-        _run(self._counts, self.options.smoothing, bag, events, tokens, votes)
+        stored.require(len(self._counts.samples) <= votes.shape[1], "the number of classes")
+        vocabulary = self._vocabulary
+        for part, tokens, part_votes, kept in vocabulary.encode(events, votes):
+            shape = (self._first_token + vocabulary.capacity, vocabulary.classes)
+            self._counts = _Counts(*(grown(array, shape[-array.ndim :]) for array in self._counts))
+            longest = np.diff(tokens.starts[: len(part.sample) + 1]).max(initial=0)
+            room = self._first_token + int(longest) + 1
+            bag = _Bag(np.empty(room, np.uint32), np.empty(room))
+            _run(self._counts, self.options.smoothing, bag, part, tokens, part_votes)
+            if kept is not None:
+                rows = np.concatenate([np.arange(self._first_token), self._first_token + kept])
+                samples, _, terms, lifts = self._counts
+                # Row by row, as the order of numpy's own sum depends on the array's shape.
+                totals = np.cumsum(terms[rows], axis=0)[-1].copy()
+                self._counts = _Counts(samples, totals, terms[rows], lifts[rows])
         return NO_DRIFTS
 
     def state(self) -> State:
         return {
-            "tokens": self._vocabulary.tokens,
+            "vocabulary": self._vocabulary.state(),
             "samples": self._counts.samples,
             "totals": self._counts.totals,
             "terms": self._counts.terms[: self._first_token + self._vocabulary.count],
         }
 
     def restore(self, state: State) -> None:
-        self._vocabulary = Vocabulary(state["tokens"])
-        lifts = np.empty_like(state["terms"])
-        _fill_lifts(state["terms"].ravel(), self.options.smoothing, lifts.ravel())
-        self._counts = _Counts(state["samples"], state["totals"], state["terms"], lifts)
+        self._vocabulary.restore(state["vocabulary"])
+        shape = (self._first_token + self._vocabulary.count, self._vocabulary.classes)
+        terms = stored.array(state, "terms", float, shape, low=0)
+        lifts = np.empty_like(terms)
+        _fill_lifts(terms.ravel(), self.options.smoothing, lifts.ravel())
+        sums = (stored.array(state, key, float, shape[1:], low=0) for key in ("samples", "totals"))
+        self._counts = _Counts(*sums, terms, lifts)  # type: ignore[call-arg]
 
     def size(self) -> ModelSize:
         return ModelSize(bytes=self._vocabulary.nbytes + sum(a.nbytes for a in self._counts))
@@ -132,6 +149,15 @@ def _posterior(
     softmax(vote, counts.samples, vote)
 
 
+@inline
+def _mean_count(counts: _Counts, term: int) -> float:
+    total, samples = 0.0, 0.0
+    for label in range(len(counts.samples)):
+        total += counts.terms[term, label]
+        samples += counts.samples[label]
+    return total / samples if samples > 0 else 0.0
+
+
 @kernel
 def _run(
     counts: _Counts, smoothing: float, bag: _Bag, events: Events, tokens: Tokens, votes: Floats
@@ -143,12 +169,16 @@ def _run(
             continue
         size = _fill_bag(events.rows.numbers[row], tokens, row, bag)
         if events.predict[row]:
-            _posterior(counts, smoothing, bag, size, numeric, tokens.known[row], votes[answered])
+            vote = votes[answered, : len(counts.samples)]
+            _posterior(counts, smoothing, bag, size, numeric, tokens.known[row], vote)
             answered += 1
         if weight > 0:
             label, total = unsigned(events.label[row]), 0.0
             for item in range(size):
-                term, amount = bag.terms[item], weight * bag.times[item]
+                term, times = bag.terms[item], bag.times[item]
+                if times > _MOST_COUNT:
+                    times = min(times, _MOST_COUNT * max(_mean_count(counts, term), 1.0))
+                amount = weight * times
                 counts.terms[term, label] += amount
                 counts.lifts[term, label] = _lift(counts.terms[term, label], smoothing)
                 total += amount

@@ -9,9 +9,10 @@ from msgspec import Meta
 
 from streamfold.compiled import inline, unsigned
 from streamfold.learners.base import NO_DRIFTS, Learner, LearnerContext, Settings
-from streamfold.learners.common.scaler import Scaler, new_scaler, observe
+from streamfold.learners.common.scaler import Scaler, new_scaler, observe, restored_scaler
 from streamfold.learners.common.vectors import dot, padded
 from streamfold.learners.common.vocabulary import Tokens, Vocabulary, token_range
+from streamfold.schemas import stored
 from streamfold.schemas.arrays import Floats, Longs, State, grown
 from streamfold.schemas.blocks import Events
 from streamfold.schemas.reports import ModelSize
@@ -31,41 +32,56 @@ class Inputs(NamedTuple):
 class GradientLearner(Learner[Settings]):
     """Numbers are standardised, and categories and words are sparse features."""
 
-    def __init__(self, options: Settings, context: LearnerContext) -> None:
+    def __init__(self, options: Settings, context: LearnerContext, vocabulary: Vocabulary) -> None:
         super().__init__(options, context)
-        self.vocabulary = Vocabulary()
+        self.vocabulary = vocabulary
         scaled = np.zeros(padded(context.shape.numeric))
         self.inputs = Inputs(new_scaler(context.shape.numeric), np.zeros(0), scaled)
         # By name. Those under "tokens" have a row per slot of the vocabulary.
         self.weights: dict[str, Floats] = {}
-        self._fitted_to: tuple[int, int] | None = None
+        self._bound_to: tuple[int, int] | None = None
 
     @abstractmethod
-    def bind(self, classes: int, slots: int) -> BoundKernel:
-        """Grow the weights to this size, and give the kernel that works on them."""
+    def weight_shapes(self, classes: int, slots: int) -> dict[str, tuple[int, ...]]: ...
+
+    @abstractmethod
+    def bind(self, known_slots: int) -> BoundKernel:
+        """Give the kernel that works on the weights. Rows from `known_slots` on are new zeros."""
 
     def process(self, events: Events, votes: Floats) -> Longs:
-        tokens = self.vocabulary.encode(events)
-        size = (votes.shape[1], self.vocabulary.capacity)
-        if size != self._fitted_to:
-            class_weights = grown(self.inputs.class_weights, size[:1])
-            self.inputs = self.inputs._replace(class_weights=class_weights)
-            self._run, self._fitted_to = self.bind(*size), size
-        self._run(events, tokens, votes)
+        stored.require(len(self.inputs.class_weights) <= votes.shape[1], "the number of classes")
+        for part, tokens, part_votes, kept in self.vocabulary.encode(events, votes):
+            if (size := (self.vocabulary.classes, self.vocabulary.capacity)) != self._bound_to:
+                self._run, self._bound_to = self.bind(self.grow(*size)), size
+            self._run(part, tokens, part_votes)
+            if kept is not None:
+                self.weights["tokens"], self._bound_to = self.weights["tokens"][kept], None
         return NO_DRIFTS
+
+    def grow(self, classes: int, slots: int) -> int:
+        """Pad the weights with zeros, and return the slots that they had before."""
+        before = len(self.weights.get("tokens", ()))
+        class_weights = grown(self.inputs.class_weights, (classes,))
+        self.inputs = self.inputs._replace(class_weights=class_weights)
+        for name, shape in self.weight_shapes(classes, slots).items():
+            self.weights[name] = grown(self.weights.get(name, np.zeros(shape)), shape)
+        return before
 
     def state(self) -> State:
         return {
             "scaler": self.inputs.scaler._asdict(),
             "class_weights": self.inputs.class_weights,
-            "tokens": self.vocabulary.tokens,
+            "vocabulary": self.vocabulary.state(),
             "weights": self.weights | {"tokens": self.weights["tokens"][: self.vocabulary.count]},
         }
 
     def restore(self, state: State) -> None:
-        self.inputs = Inputs(Scaler(**state["scaler"]), state["class_weights"], self.inputs.scaled)
-        self.vocabulary = Vocabulary(state["tokens"])
-        self.weights, self._fitted_to = state["weights"], None
+        self.vocabulary.restore(state["vocabulary"])
+        scaler = restored_scaler(state["scaler"], self.context.shape.numeric)
+        class_weights = stored.array(state, "class_weights", float, (self.vocabulary.classes,))
+        self.inputs, self._bound_to = Inputs(scaler, class_weights, self.inputs.scaled), None
+        for name, shape in self.weight_shapes(len(class_weights), self.vocabulary.count).items():
+            self.weights[name] = stored.array(state["weights"], name, float, shape)
 
     def size(self) -> ModelSize:
         arrays = (*self.inputs.scaler, *self.weights.values())

@@ -12,7 +12,7 @@ from streamfold.learners.base import LearnerContext
 from streamfold.learners.common.scaler import standardise
 from streamfold.learners.common.softmax import softmax
 from streamfold.learners.common.vectors import add_scaled, dot
-from streamfold.learners.common.vocabulary import Tokens, token_range
+from streamfold.learners.common.vocabulary import Tokens, Vocabulary, token_range
 from streamfold.learners.gradient.descent import (
     BoundKernel,
     GradientLearner,
@@ -23,7 +23,7 @@ from streamfold.learners.gradient.descent import (
     relative_weight,
     squared_length,
 )
-from streamfold.schemas.arrays import Floats, grown
+from streamfold.schemas.arrays import Floats
 from streamfold.schemas.blocks import Events
 from streamfold.schemas.spec import Options
 
@@ -65,18 +65,20 @@ class _Linear(GradientLearner[LinearOptions]):
     hinge: ClassVar[bool]
 
     def __init__(self, options: LinearOptions, context: LearnerContext) -> None:
-        super().__init__(options, context)
-        dense = np.zeros((0, len(self.inputs.scaled)))
-        self.weights = _Weights(dense, np.zeros(0), np.zeros((0, 0)), np.ones(1))._asdict()
+        super().__init__(options, context, Vocabulary(context, class_bytes=8))
+        self.grow(0, 0)
+        self.weights["factor"][0] = 1.0
 
     @classmethod
     def reads_text(cls, options: LinearOptions) -> bool:
         return True
 
-    def bind(self, classes: int, slots: int) -> BoundKernel:
-        self.weights["dense"] = grown(self.weights["dense"], (classes, 0))
-        self.weights["bias"] = grown(self.weights["bias"], (classes,))
-        self.weights["tokens"] = grown(self.weights["tokens"], (slots, classes))
+    def weight_shapes(self, classes: int, slots: int) -> dict[str, tuple[int, ...]]:
+        dense = (classes, len(self.inputs.scaled))
+        return {"dense": dense, "bias": (classes,), "tokens": (slots, classes), "factor": (1,)}
+
+    def bind(self, known_slots: int) -> BoundKernel:
+        classes = len(self.inputs.class_weights)
         training = _Training(self.options.rate, self.options.l2, self.hinge)
         outputs = _Outputs(np.zeros(classes), np.zeros(classes))
         return partial(_run, _Model(_Weights(**self.weights), self.inputs, training), outputs)

@@ -13,7 +13,7 @@ from streamfold.learners.base import LearnerContext
 from streamfold.learners.common.scaler import standardise
 from streamfold.learners.common.softmax import softmax
 from streamfold.learners.common.vectors import add_scaled, dot, padded
-from streamfold.learners.common.vocabulary import Tokens
+from streamfold.learners.common.vocabulary import Tokens, Vocabulary
 from streamfold.learners.gradient.descent import (
     BoundKernel,
     GradientLearner,
@@ -24,8 +24,9 @@ from streamfold.learners.gradient.descent import (
     relative_weight,
     squared_length,
 )
-from streamfold.schemas.arrays import Floats, grown
+from streamfold.schemas.arrays import Floats
 from streamfold.schemas.blocks import Events
+from streamfold.schemas.features import Shape
 from streamfold.schemas.spec import Options
 
 # The slope of a hidden unit below zero. With none, a unit that dies is lost to later concepts.
@@ -61,19 +62,27 @@ class Perceptron(GradientLearner[PerceptronOptions]):
     options_type = PerceptronOptions
 
     def __init__(self, options: PerceptronOptions, context: LearnerContext) -> None:
-        super().__init__(options, context)
         self._width = padded(options.hidden)
-        dense = np.zeros((context.shape.numeric, self._width))
-        self._randomise(dense, 0, _DENSE_DRAWS)
-        empty = np.zeros((0, self._width))
-        self.weights = _Layers(dense, np.zeros(self._width), empty, empty, np.zeros(0))._asdict()
+        super().__init__(options, context, Vocabulary(context, slot_bytes=8 * self._width))
+        self.grow(0, 0)
+        self._randomise(self.weights["dense"], 0, _DENSE_DRAWS)
 
-    def bind(self, classes: int, slots: int) -> BoundKernel:
-        drawn = len(self.weights["tokens"])
-        self.weights["tokens"] = grown(self.weights["tokens"], (slots, 0))
-        self._randomise(self.weights["tokens"], drawn, _TOKEN_DRAWS)
-        self.weights["output"] = grown(self.weights["output"], (classes, 0))
-        self.weights["output_bias"] = grown(self.weights["output_bias"], (classes,))
+    @classmethod
+    def least_memory(cls, options: PerceptronOptions, shape: Shape) -> int:
+        return super().least_memory(options, shape) + 8 * options.hidden * (shape.numeric + 64)
+
+    def weight_shapes(self, classes: int, slots: int) -> dict[str, tuple[int, ...]]:
+        return {
+            "dense": (self.context.shape.numeric, self._width),
+            "bias": (self._width,),
+            "tokens": (slots, self._width),
+            "output": (classes, self._width),
+            "output_bias": (classes,),
+        }
+
+    def bind(self, known_slots: int) -> BoundKernel:
+        self._randomise(self.weights["tokens"], known_slots, _TOKEN_DRAWS)
+        classes = len(self.inputs.class_weights)
         activations = _Activations(np.zeros(self._width), np.zeros(self._width), np.zeros(classes))
         return partial(_run, _Layers(**self.weights), self.inputs, self.options.rate, activations)
 
@@ -145,7 +154,7 @@ def _run(
     for row in range(len(events.sample)):
         if events.predict[row]:
             _forward(weights, inputs, events, tokens, row, activations)
-            for label in range(votes.shape[1]):
+            for label in range(len(activations.probabilities)):
                 votes[answered, label] = activations.probabilities[label]
             answered += 1
         if events.weight[row] > 0:

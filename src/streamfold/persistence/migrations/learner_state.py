@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from streamfold.schemas.arrays import State
 
 
@@ -16,4 +18,21 @@ def _upgrade_nested(value: Any) -> Any:
         return list(map(_upgrade_nested, value))
     if not isinstance(value, dict):
         return value
-    return {key: _upgrade_nested(part) for key, part in value.items()}
+    state = {key: _upgrade_nested(part) for key, part in value.items()}
+    if "scaler" in state:
+        width = len(state["scaler"]["scale"])
+        starts = {"bound": np.inf, "lowest": np.inf, "highest": -np.inf}
+        state["scaler"] |= {key: np.full(width, start) for key, start in starts.items()}
+    # The gradient learners have class weights, and multinomial Naive Bayes has samples.
+    if (
+        "tokens" in state
+        and (by_class := state.get("class_weights", state.get("samples"))) is not None
+    ):
+        tokens = state.pop("tokens")
+        state["vocabulary"] = {
+            "tokens": tokens,
+            "last_trained": np.zeros_like(tokens),
+            "trained": 1,
+            "classes": len(by_class),
+        }
+    return state
