@@ -42,7 +42,7 @@ def learnt(plan, X, y, block=None):
     """The readings of a run with real learners."""
     shard, scorer = Shard(plan, 0), Scorer(plan)
     blocks = routed(Router(plan, "run", 1), X, y, block)
-    return [reading for one in blocks for reading in scorer.process(shard.process(one)).readings]
+    return [reading for one in blocks for reading in scorer.score([shard.process(one)]).reports]
 
 
 def voted(plan, block, votes, drifts=()):
@@ -65,9 +65,19 @@ def scored(y, votes, block=None, idle=False, drifts=(), **settings):
     plan = plan_for(models=tuple(votes), **settings)
     scorer = Scorer(plan)
     blocks = routed(Router(plan, "run", 1), np.zeros(len(y)), y, block, idle)
-    answers = (scorer.process(voted(plan, one, votes, drifts)) for one in blocks)
-    return [reading for answer in answers for reading in answer.readings]
+    answers = (scorer.score([voted(plan, one, votes, drifts)]) for one in blocks)
+    return [reading for answer in answers for reading in answer.reports]
 
 
 def binary(probability):
     return np.column_stack([1 - np.asarray(probability), probability])
+
+
+def right_by_chance(accuracies, samples, seed=0):
+    """Labels, and the votes of models that are each right as often as they are told."""
+    draws = np.random.default_rng(seed)
+    y = np.append([0, 1], draws.integers(0, 2, samples - 2))
+    return y, {
+        f"random:seed={number}": binary(1.0 * (y == (draws.random(samples) < accuracy)))
+        for number, accuracy in enumerate(accuracies, 1)
+    }

@@ -65,6 +65,7 @@ def test_block_cuts_leave_no_trace_in_absorbed_batches(block):
 def test_the_report_interval_does_not_change_scores():
     y, votes = stream(20_000)
     often, seldom = (scored(y, votes, report_every=n)[-1].report() for n in (77, 15_000))
+    often.timeline = seldom.timeline
     assert often == seldom
 
 

@@ -24,5 +24,5 @@ def test_the_page_stays_small_after_a_hundred_million_samples():
 
 
 def test_a_run_with_nothing_scored_still_has_a_page():
-    result = evaluate(mixed_frame(3), "naive-bayes", "holdout:share=0.001")
+    result = evaluate(mixed_frame(30), "naive-bayes", "holdout:share=0.00001")
     assert "No sample has been tested yet." in result.to_html()

@@ -3,16 +3,18 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import reduce
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from streamfold.evaluation.comparison.pairs import prepare
+from streamfold.evaluation.comparison.tracker import Compared, ComparisonTracker
 from streamfold.evaluation.metrics.accumulator import Retention
 from streamfold.evaluation.metrics.positive import decision_rule
-from streamfold.evaluation.metrics.prediction_log import DecisionRule, decide
+from streamfold.evaluation.metrics.prediction_log import LOSS_ROWS, DecisionRule, decide
+from streamfold.evaluation.reporting.lazy_report import LazyReport
 from streamfold.evaluation.reporting.model_scorer import ModelScorer
-from streamfold.evaluation.reporting.reading import Reading
+from streamfold.evaluation.reporting.setup import setup_of
 from streamfold.pipeline.plan import Plan
 from streamfold.schemas.arrays import Floats, Ints, State
 from streamfold.schemas.blocks import BlockInfo, Predictions, VotedBlock, VoteSum
@@ -22,8 +24,12 @@ from streamfold.schemas.reports import ModelSize
 
 
 class Scored(NamedTuple):
-    readings: list[Reading]
+    reports: list[LazyReport]
     predictions: list[Predictions]
+
+    @property
+    def readings(self) -> list[LazyReport]:
+        return self.reports
 
 
 class Scorer:
@@ -32,8 +38,12 @@ class Scorer:
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
         retention = Retention.of(plan.job.window, plan.job.fading, plan.folds)
-        self._scorers = {model.spec: ModelScorer(retention, plan.folds) for model in plan.models}
-        prepare(plan.scheme, len(plan.models))
+        self._scorers = {
+            model.spec: ModelScorer(retention, plan.folds, model.detects_drift)
+            for model in plan.models
+        }
+        self._comparisons = ComparisonTracker(plan.job, plan.scheme, plan.follows_leader)
+        self._setup = setup_of(plan.job, plan.schema)
         self._next = 0
         self._answers: defaultdict[int, list[VotedBlock]] = defaultdict(list)
 
@@ -43,7 +53,9 @@ class Scorer:
         while (answers := self._answers.get(self._next)) and len(answers) == answers[0].voters:
             del self._answers[self._next]
             self._next += 1
-            self._score(answers, scored)
+            block = self.score(answers)
+            scored.reports.extend(block.reports)
+            scored.predictions.extend(block.predictions)
         return scored
 
     def state(self) -> State:
@@ -51,6 +63,7 @@ class Scorer:
             "next": self._next,
             "answers": [encode(voted) for block in self._answers.values() for voted in block],
             "models": {spec: scorer.state() for spec, scorer in self._scorers.items()},
+            "comparisons": self._comparisons.state(),
         }
 
     def restore(self, state: State) -> None:
@@ -61,8 +74,11 @@ class Scorer:
             self._answers[voted.number].append(voted)
         for spec in self._scorers.keys() & state["models"].keys():
             self._scorers[spec].restore(state["models"][spec])
+        if state["comparisons"] is not None:
+            self._comparisons.restore(state["comparisons"])
 
-    def _score(self, answers: list[VotedBlock], scored: Scored) -> None:
+    def score(self, answers: list[VotedBlock]) -> Scored:
+        """Score the next block, given every shard's answer to it."""
         plan = self._plan
         info = next(voted.info for voted in answers if voted.info is not None)
         parts: defaultdict[tuple[str, int], list[VoteSum]] = defaultdict(list)
@@ -70,40 +86,65 @@ class Scorer:
             for vote_sum in voted.vote_sums:
                 parts[vote_sum.model, vote_sum.role].append(vote_sum)
         rule = decision_rule(plan.job, info.classes)
-        readings = {}
-        for spec, scorer in self._scorers.items():
-            vote_sums = [reduce(_added, parts[spec, role]) for role in range(plan.roles_of(spec))]
-            readings[spec] = scorer.process(info, vote_sums, rule)
-            scored.predictions.extend(self._predictions(info, vote_sums, rule))
-        for index, marker in enumerate(info.markers):
-            models = {spec: at_markers[index] for spec, at_markers in readings.items()}
-            classes = info.classes[: marker.classes]
-            scored.readings.append(
-                Reading(plan.job, plan.scheme, info.run, marker, classes, models)
+        losses = np.zeros((len(self._scorers), LOSS_ROWS, len(info.sample)), np.int32)
+        votes, snapshots = {}, {}
+        for (spec, scorer), own in zip(self._scorers.items(), losses, strict=True):
+            votes[spec] = [reduce(_added, parts[spec, role]) for role in range(plan.roles_of(spec))]
+            snapshots[spec] = scorer.process(info, votes[spec], rule, own)
+        compared = self._comparisons.process(info, losses)
+        reports = [
+            LazyReport(
+                job=plan.job,
+                scheme=plan.scheme,
+                setup=self._setup,
+                run=info.run,
+                marker=marker,
+                classes=info.classes[: marker.classes],
+                models={spec: at_markers[index] for spec, at_markers in snapshots.items()},
+                paired=compared.paired[index],
+                restarts=self._comparisons.restarts,
+                periods=compared.periods[index],
+                leader=compared.leader_at(marker.row),
             )
+            for index, marker in enumerate(info.markers)
+        ]
+        predictions = (
+            _predictions(info, vote_sum, rows, rule)
+            for vote_sum, rows in self._published(info, votes, compared)
+        )
+        return Scored(reports, [each for each in predictions if len(each.sample)])
 
-    def _predictions(
-        self, info: BlockInfo, vote_sums: list[VoteSum], rule: DecisionRule
-    ) -> Iterator[Predictions]:
-        plan = self._plan
+    def _published(
+        self, info: BlockInfo, votes: dict[str, list[VoteSum]], compared: Compared
+    ) -> Iterator[tuple[VoteSum, range]]:
+        """Yield the votes that are written out, each with the rows for which they are."""
+        plan, rows = self._plan, len(info.sample)
         if plan.answers:
-            wanted = [vote_sums[plan.serving_role]] if vote_sums[0].model == plan.served else []
-        else:
-            wanted = vote_sums[: plan.folds] if plan.job.predictions else []
-        for vote_sum in wanted:
-            rows = info.predict[vote_sum.role].nonzero()[0]
-            if len(rows):
-                predicted, probabilities = decided(vote_sum.votes, rule)
-                yield Predictions(
-                    model=vote_sum.model,
-                    role=vote_sum.role,
-                    classes=info.classes,
-                    sample=info.sample[rows],
-                    label=info.label[rows],
-                    predicted=predicted,
-                    probabilities=probabilities,
-                    ids=None if info.ids is None else take_ragged(info.ids, rows),
-                )
+            served = [(row, leader.model) for row, leader in compared.leaders] or [(0, plan.served)]
+            for (start, spec), (end, _) in pairwise([*served, (rows, "")]):
+                yield votes[spec][plan.serving_role], range(start, end)
+        elif plan.job.predictions:
+            yield from ((fold, range(rows)) for own in votes.values() for fold in own[: plan.folds])
+
+
+def _predictions(
+    info: BlockInfo, vote_sum: VoteSum, span: range, rule: DecisionRule
+) -> Predictions:
+    rows = info.predict[vote_sum.role].nonzero()[0]
+    within = slice(*rows.searchsorted([span.start, span.stop]))
+    rows = rows[within]
+    predicted, probabilities = decided(vote_sum.votes[within], rule)
+    return Predictions(
+        model=vote_sum.model,
+        role=vote_sum.role,
+        classes=info.classes,
+        sample=info.sample[rows],
+        label=info.label[rows],
+        predicted=predicted,
+        probabilities=probabilities,
+        ids=None if info.ids is None else take_ragged(info.ids, rows),
+        times=None if info.times is None else info.times[rows],
+    )
 
 
 def decided(votes: Floats, rule: DecisionRule) -> tuple[Ints, Floats]:

@@ -42,7 +42,7 @@ def learning_curve(
         if marks := curves.drifts.get(spec):
             height = [_DRIFT_ROW_HEIGHT * (place + 1)] * len(marks)
             axes.plot(marks, height, "|", color=colour, transform=axes.get_xaxis_transform())
-    if metric != "auc":
+    if metric in METRICS[:2]:
         samples = [point.samples for point in curves.points]
         for name, style in zip(last.baselines, _BASELINE_STYLES, strict=True):
             scores = [point.baselines[name][cell] for point in curves.points]

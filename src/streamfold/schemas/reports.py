@@ -5,7 +5,7 @@ Scores are fractions. One that is undefined is null, and is left out of means.
 
 import msgspec
 
-VERSION = 1
+VERSION = 2
 
 
 class ClassScores(msgspec.Struct, kw_only=True):
@@ -190,6 +190,8 @@ class RejectionGroup(msgspec.Struct, kw_only=True):
     """The rejected records whose reasons differ only in the values that they quote."""
 
     column: str | None
+    # With … in place of each value.
+    reason: str
     count: int
     # The first few, each as its place and its reason.
     examples: list[tuple[str, str]]
@@ -219,6 +221,13 @@ class Timeline(msgspec.Struct, kw_only=True):
     # How many samples had come by the end of each period.
     samples: list[int] = []
     accuracy: dict[str, list[float | None]] = {}
+
+
+class FeatureRanking(msgspec.Struct, kw_only=True):
+    """The features that tell most about the class, best first, each from 0 to 1."""
+
+    method: str
+    scores: dict[str, float]
 
 
 class Setup(msgspec.Struct, kw_only=True):
@@ -265,6 +274,7 @@ class Report(msgspec.Struct, kw_only=True):
     ranking: list[str]
     ranked_by: str
     comparisons: list[Comparison]
+    features: FeatureRanking | None = None
     leader: Leader | None = None
     timeline: Timeline = msgspec.field(default_factory=Timeline)
     verdict: str
@@ -273,4 +283,6 @@ class Report(msgspec.Struct, kw_only=True):
     # Detail that was left out to keep the message small enough for Kafka.
     omitted: list[str] = []
     sizes: dict[str, ModelSize]
+    # By stack, the weight of each member. Like sizes, they are as at the end of the block.
+    weights: dict[str, dict[str, float]] = {}
     seconds: Timing | None = None

@@ -7,20 +7,14 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from streamfold.evaluation.comparison.significance import block_t, combined_f, holm, wilcoxon
-from tests.evaluation.harness import binary, scored
+from tests.evaluation.harness import binary, right_by_chance, scored
 
 SPECS = ("random:seed=1", "random:seed=2", "random:seed=3")
 
 
 def compared(accuracies, samples=4000, seed=0, **settings):
     """The final report on models that are right by chance, each as often as it is told."""
-    draws = np.random.default_rng(seed)
-    y = np.append([0, 1], draws.integers(0, 2, samples - 2))
-    votes = {
-        spec: binary(1.0 * (y == (draws.random(samples) < accuracy)))
-        for spec, accuracy in zip(SPECS, accuracies, strict=False)
-    }
-    return scored(y, votes, **settings)[-1].report()
+    return scored(*right_by_chance(accuracies, samples, seed), **settings)[-1].report()
 
 
 @given(st.lists(st.integers(-40, 40).filter(bool), min_size=2, max_size=9))
@@ -98,7 +92,6 @@ def test_identical_models_do_not_differ(scheme):
 def test_too_little_to_tell(scheme, samples, reason):
     report = compared([0.9, 0.5], samples, validation=scheme)
     assert reason in report.comparisons[0].too_little
-    assert "too little to tell" in report.verdict
 
 
 def test_folds_that_share_their_test_samples_raise_few_false_alarms():

@@ -1,129 +1,112 @@
-"""Ranks the models, and picks for each pair the test that is valid under the scheme."""
+"""Ranks the models, and compares each pair of them."""
 
-from importlib import import_module
+import math
 from itertools import combinations
 from typing import NamedTuple
 
-import msgspec
 import numpy as np
 
-from streamfold.evaluation.comparison.significance import block_t, combined_f, holm, wilcoxon
-from streamfold.evaluation.metrics.counts import RIGHT, SEGMENTS
-from streamfold.evaluation.metrics.registry import mean
+from streamfold.evaluation.comparison.paired_losses import gains
+from streamfold.evaluation.metrics.registry import LOWER_IS_BETTER, OF_PROBABILITIES, mean
+from streamfold.evaluation.reporting.model_scores import ModelScores
 from streamfold.evaluation.schemes import Scheme
-from streamfold.schemas.arrays import Floats, Longs
-from streamfold.schemas.reports import Comparison
-
-LEVEL = 0.05
-# Few and long, since a model that is ahead tends to stay ahead for a while.
-_BLOCKS = 8
-# A held-out set meets models that stand still, so its losses are independent.
-_HOLDOUT_BLOCKS = 64
-_FEWEST_TESTED = 200
+from streamfold.schemas.arrays import Floats
+from streamfold.schemas.reports import Anytime, Comparison
 
 
-class Segments(NamedTuple):
-    """Wrong and right predictions in each run of 2^shift samples of the stream."""
-
-    counts: Longs  # [SEGMENTS, 2]
-    shift: int
-
-    def at(self, shift: int) -> Longs:
-        """Merge the counts into segments of 2^shift samples."""
-        if shift == self.shift:
-            return self.counts
-        joined = self.counts.reshape(-1, min(1 << shift - self.shift, SEGMENTS), 2).sum(axis=1)
-        return np.concatenate([joined, np.zeros((SEGMENTS - len(joined), 2), np.int64)])
-
-    def plus(self, other: "Segments") -> "Segments":
-        shift = max(self.shift, other.shift)
-        return Segments(self.at(shift) + other.at(shift), shift)
+class Ranking(NamedTuple):
+    metric: str
+    specs: list[str]  # best first
+    # Whether all were tested on the same samples. One that joined a running job was not.
+    alike: bool
 
 
-class ModelResults(NamedTuple):
-    """What comparisons need to know of a model."""
-
-    tested: list[int]  # by fold
-    scores: dict[str, Floats]  # by metric, then fold
-    segments: Segments
+def tested_metric(ranked_by: str | None, rare: bool) -> str:
+    """Choose what the confidence sequence is on. It needs a bounded loss on each sample."""
+    return "brier" if ranked_by in OF_PROBABILITIES or (rare and not ranked_by) else "accuracy"
 
 
-def prepare(scheme: Scheme, models: int) -> None:
-    """Load what the tests will need, so that the first report does not hold up the stream."""
-    if models > 1:
-        import_module("scipy.stats" if scheme.fold_test == "wilcoxon" else "scipy.special")
+def rank(
+    models: dict[str, ModelScores], sums: Floats, scheme: Scheme, asked: str | None, rare: bool
+) -> Ranking:
+    """Rank by the metric that was `asked` for or the default, unless no model has a score in it."""
+    specs, tested = list(models), [sum(model.tested) for model in models.values()]
+    alike, newest = len(set(tested)) == 1, tested.index(min(tested))
+    metric = tested_metric(asked, rare)
+    leads = [gains(pair, metric) for pair in sums[:, newest]]
+    if not alike and all(lead.samples for lead in leads):
+        # Each model's lead over the newest is on the same samples.
+        scores = [lead.total / lead.samples for lead in leads]
+        scores[newest] = 0.0
+    else:
+        default = "average_precision" if rare else "kappa" if scheme.fold_test else "accuracy"
+        for metric in (asked or default, "accuracy"):
+            sign = -1 if metric in LOWER_IS_BETTER else 1
+            scores = [sign * float(mean(model.by_fold(metric))) for model in models.values()]
+            if not (any(tested) and all(map(math.isnan, scores))):
+                break
+    order = np.argsort(np.negative(scores), kind="stable")
+    return Ranking(metric, [specs[place] for place in order], alike)
 
 
 def compare(
-    scheme: Scheme, results: dict[str, ModelResults]
-) -> tuple[str, list[str], list[Comparison]]:
-    """Return the ranking metric, the models from best to worst, and each pair's comparison."""
-    # A model that joined a running job has met other samples, so its folds cannot be paired.
-    alike = len({tuple(result.tested) for result in results.values()}) == 1
-    test = scheme.fold_test if alike else None
-    metric = "kappa" if test else "accuracy"
-    scores = {
-        spec: mean(result.scores[metric], axis=0) if alike else _shared_accuracy(spec, results)
-        for spec, result in results.items()
-    }
-    ranking = sorted(results, key=lambda spec: -np.nan_to_num(scores[spec], nan=-np.inf))
-    blocks = _HOLDOUT_BLOCKS if scheme.reserves else _BLOCKS
+    models: dict[str, ModelScores],
+    sums: Floats,
+    ranking: Ranking,
+    scheme: Scheme,
+    level: float,
+    final: bool,
+) -> list[Comparison]:
+    """Compare each model with those below it. `level` is shared out among the pairs."""
+    specs, metric = list(models), tested_metric(ranking.metric, False)
+    pairs = list(combinations(ranking.specs, 2))
+    by_fold = ranking.alike and scheme.fold_test is not None
     comparisons = []
-    for a, b in combinations(ranking, 2):
-        blank = Comparison(a=a, b=b, metric=metric)
-        if test:
-            differences = results[a].scores[metric] - results[b].scores[metric]
-            comparisons.append(_over_folds(blank, test, differences, len(ranking) - 1))
+    for a, b in pairs:
+        both = sums[specs.index(a), specs.index(b)]
+        pair = Comparison(a=a, b=b, metric=ranking.metric if by_fold else "accuracy")
+        pair.anytime = _anytime(both, metric, level / len(pairs), models[a].brier_range)
+        if by_fold:
+            difference = float(mean(_differences(models, pair)))
+            pair.difference = None if math.isnan(difference) else difference
+        elif (right := gains(both, "accuracy")).samples:
+            pair.difference = right.total / right.samples
+        comparisons.append(pair)
+    if final and comparisons:
+        _test_once(comparisons, models, scheme, by_fold)
+    return comparisons
+
+
+def better_of(pair: Comparison) -> str | None:
+    """Name the model that the `anytime` interval shows to be better, if it shows either."""
+    if pair.anytime is None or pair.anytime.low <= 0 <= pair.anytime.high:
+        return None
+    higher = pair.anytime.low > 0
+    return pair.a if higher != (pair.anytime.metric in LOWER_IS_BETTER) else pair.b
+
+
+def _anytime(both: Floats, metric: str, level: float, brier_range: int) -> Anytime:
+    lead, scale = gains(both, metric), -brier_range if metric == "brier" else 1
+    low, high = sorted(scale * end for end in lead.interval(level))
+    difference = scale * lead.total / lead.samples + 0.0 if lead.samples else None
+    return Anytime(metric=metric, difference=difference, low=low, high=high)
+
+
+def _differences(models: dict[str, ModelScores], pair: Comparison) -> Floats:
+    return models[pair.a].by_fold(pair.metric) - models[pair.b].by_fold(pair.metric)
+
+
+def _test_once(
+    comparisons: list[Comparison], models: dict[str, ModelScores], scheme: Scheme, by_fold: bool
+) -> None:
+    # It imports scipy, which is slow to load.
+    from streamfold.evaluation.comparison import single_look
+
+    for pair in comparisons:
+        if by_fold and scheme.fold_test:
+            differences = _differences(models, pair)
+            single_look.over_folds(pair, scheme.fold_test, differences, len(models) - 1)
         else:
-            comparisons.append(_over_blocks(blank, results[a], results[b], blocks))
-    with_leader = comparisons[: len(ranking) - 1]
-    p_values = [1.0 if pair.p_value is None else pair.p_value for pair in with_leader]
-    for pair, adjusted in zip(with_leader, holm(p_values), strict=True):
-        pair.p_adjusted = None if pair.p_value is None else adjusted
-    return metric, ranking, comparisons
-
-
-def _over_folds(blank: Comparison, test: str, differences: Floats, rivals: int) -> Comparison:
-    defined = differences[~np.isnan(differences)]
-    if len(defined) < len(differences):
-        return msgspec.structs.replace(blank, too_little="kappa is undefined in some folds")
-    outcome = wilcoxon(defined) if test == "wilcoxon" else combined_f(defined.reshape(5, 2))
-    pair = msgspec.structs.replace(blank, test=test, pairs=len(defined), **outcome._asdict())
-    # Even a win in every fold has a p-value of 2 / 2^k, before Holm's adjustment.
-    needed = int(np.log2(2 * rivals / LEVEL)) + 1
-    if test == "wilcoxon" and len(defined) < needed:
-        pair.too_little = f"{len(defined)} folds cannot show a difference; use k={needed} or more"
-    return pair
-
-
-def _over_blocks(blank: Comparison, a: ModelResults, b: ModelResults, blocks: int) -> Comparison:
-    ours, theirs = _shared([a, b])
-    sizes, gains = ours.sum(axis=1), ours[:, RIGHT] - theirs[:, RIGHT]
-    total = int(sizes.sum())
-    pair = msgspec.structs.replace(blank, difference=float(gains.sum() / total) if total else None)
-    # Segments are dealt into blocks with about as many tested samples each.
-    block = (np.cumsum(sizes) - sizes) * blocks // max(total, 1)
-    firsts = np.unique(block, return_index=True)[1]
-    if total < _FEWEST_TESTED * len(a.tested) or len(firsts) < _BLOCKS:
-        pair.too_little = "too few samples have been tested"
-        return pair
-    outcome = block_t(*(np.add.reduceat(part, firsts, dtype=np.float64) for part in (gains, sizes)))
-    return msgspec.structs.replace(pair, test="block-t", pairs=len(firsts), **outcome._asdict())
-
-
-def _shared(results: list[ModelResults]) -> Longs:
-    """Each model's counts in the segments where all were tested on the same samples."""
-    shift = max(result.segments.shift for result in results)
-    counts = np.stack([result.segments.at(shift) for result in results])
-    tested = counts.sum(axis=2)
-    shared: Longs = counts[:, (tested == tested[0]).all(axis=0) & (tested[0] > 0)]
-    return shared
-
-
-def _shared_accuracy(spec: str, results: dict[str, ModelResults]) -> Floats:
-    """Compute accuracy on the samples that all models were tested on, or else on its own."""
-    own = results[spec]
-    counts = _shared([own, *results.values()])[0].sum(axis=0)
-    if counts.sum() == 0:
-        return mean(own.scores["accuracy"], axis=0)
-    return np.asarray(counts[RIGHT] / counts.sum())
+            totals = models[pair.a].totals, models[pair.b].totals
+            single_look.over_blocks(pair, *totals, scheme.reserves)
+    single_look.adjust(comparisons[: len(models) - 1])

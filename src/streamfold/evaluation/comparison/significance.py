@@ -1,9 +1,9 @@
-"""Tests of whether paired differences could be chance. scipy is imported on first use."""
+"""Tests of whether paired differences could be chance."""
 
-from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
 from streamfold.schemas.arrays import Floats
 
@@ -21,24 +21,20 @@ class Significance(NamedTuple):
 
 def wilcoxon(differences: Floats) -> Significance:
     """The signed-rank and sign tests over folds, with Student's interval for the mean."""
-    from scipy import special
+    # It takes longer to load than the other tests take to run.
+    from scipy import stats
 
     nonzero = differences[differences != 0]
-    # Ranks without gaps: all that the test needs is their order and their ties.
-    ranks = np.unique(abs(nonzero), return_inverse=True)[1] + 1
     fewer = min(np.count_nonzero(nonzero > 0), np.count_nonzero(nonzero < 0))
     sign = min(1.0, 2 * float(special.bdtr(fewer, len(nonzero), 0.5)))
     error = differences.std(ddof=1) / np.sqrt(len(differences))
     student = _student(float(differences.mean()), error, len(differences) - 1)
-    return student._replace(
-        p_value=_signed_rank(tuple(np.sort(np.copysign(ranks, nonzero)))), sign_p_value=sign
-    )
+    p_value = float(stats.wilcoxon(nonzero).pvalue) if len(nonzero) > 1 else 1.0
+    return student._replace(p_value=p_value, sign_p_value=sign)
 
 
 def combined_f(differences: Floats) -> Significance:
     """Alpaydin's combined 5×2 cv F test (1999), on differences [5 groups, 2 folds]."""
-    from scipy import special
-
     variance = float(differences.var(axis=1, ddof=1).mean())
     # The groups see the same samples, so together they are taken to be no surer than one.
     student = _student(float(differences.mean()), np.sqrt(variance / 2), 5)
@@ -73,16 +69,6 @@ def holm(p_values: list[float]) -> list[float]:
 
 
 def _student(difference: float, error: float, freedom: int) -> Significance:
-    from scipy import special
-
     margin = float(special.stdtrit(freedom, _UPPER_QUANTILE) * error)
     p_value = 2 * special.stdtr(freedom, -abs(difference) / error) if error else difference == 0
     return Significance(difference, (difference - margin, difference + margin), float(p_value))
-
-
-@lru_cache(maxsize=4096)
-def _signed_rank(signed_ranks: tuple[float, ...]) -> float:
-    """Give Wilcoxon's p-value. It is cached, since scipy takes milliseconds."""
-    from scipy import stats
-
-    return float(stats.wilcoxon(signed_ranks).pvalue) if len(signed_ranks) > 1 else 1.0

@@ -8,8 +8,14 @@ from typing import NamedTuple
 
 from streamfold.evaluation.metrics import ranks
 from streamfold.evaluation.metrics.counts import Totals, count
-from streamfold.evaluation.metrics.prediction_log import BlockLabels, DecisionRule, Entries, append
-from streamfold.schemas.arrays import Floats, Longs, State
+from streamfold.evaluation.metrics.prediction_log import (
+    BlockLabels,
+    DecisionRule,
+    Entries,
+    add_losses,
+    append,
+)
+from streamfold.schemas.arrays import Floats, Ints, Longs, State
 
 # Samples absorbed at once. Short batches keep the frequent early reports cheap.
 _SHORTEST_BATCH, _LONGEST_BATCH = 4096, 16384
@@ -57,13 +63,13 @@ class FoldSnapshot(NamedTuple):
     def count_window(self, blank: Floats) -> None:
         count(blank, self.log, self._window.start, self.end)
 
-    def rank(self, classes: range, rates: Floats, cumulative: Floats, window: Floats) -> None:
+    def rank(self, classes: range, grid: ranks.Grid, cumulative: Floats, window: Floats) -> None:
         """Write what `ranks.measure` gives for these classes, in both forms."""
         keys = self.log.keys[classes.start : classes.stop]
         ranks.measure(
-            self.aggregate.sketch, classes.start, keys[:, self._unabsorbed], rates, cumulative
+            self.aggregate.sketch, classes.start, keys[:, self._unabsorbed], grid, cumulative
         )
-        ranks.measure(ranks.NO_SKETCH, 0, keys[:, self._window], rates, window)
+        ranks.measure(ranks.NO_SKETCH, 0, keys[:, self._window], ranks.NO_GRID, window)
 
     @property
     def _unabsorbed(self) -> slice:
@@ -89,11 +95,16 @@ class Accumulator:
         votes: Floats,
         rule: DecisionRule,
         markers: list[int],
+        losses: Ints,
     ) -> list[FoldSnapshot]:
-        """Score these rows of a block, with a snapshot after each count of them in `markers`."""
+        """Score these rows of a block, with a snapshot after each count of them in `markers`.
+
+        Their losses are added to the block's `losses`.
+        """
         self._make_room(*votes.shape)
         append(self._log, self._end, labels, rows, votes, rule)
         start = self._end
+        add_losses(self._log, start, rows, losses)
         snapshots = [self._advance(start + marker) for marker in markers]
         self._advance(start + len(rows))
         return snapshots
@@ -103,12 +114,12 @@ class Accumulator:
             "tested": self._tested,
             "absorbed": self._aggregate.samples,
             "totals": self._aggregate.totals._asdict(),
-            "digest": self._aggregate.sketch._asdict(),
+            "sketch": self._aggregate.sketch._asdict(),
             "log": {name: part.copy() for name, part in self._live()._asdict().items()},
         }
 
     def restore(self, state: State) -> None:
-        totals, sketch = Totals(**state["totals"]), ranks.Sketch(**state["digest"])
+        totals, sketch = Totals(**state["totals"]), ranks.Sketch(**state["sketch"])
         self._aggregate = Aggregate(state["absorbed"], totals, sketch)
         self._log = Entries(**state["log"])
         self._end, self._tested = len(self._log.loss), state["tested"]
@@ -134,8 +145,7 @@ class Accumulator:
         kept = max(
             min(self._tested, self._retention.window), self._tested - self._aggregate.samples
         )
-        live, (sample, loss, codes, keys) = slice(self._end - kept, self._end), self._log
-        return Entries(sample[live], loss[live], codes[:, live], keys[:, live])
+        return Entries._make(part[..., self._end - kept : self._end] for part in self._log)
 
     def _make_room(self, added: int, classes: int) -> None:
         """Make room for entries. A full log is replaced, since snapshots may still refer to it."""
@@ -149,6 +159,7 @@ class Accumulator:
         live = self._live()
         self._end = end = len(live.loss)
         self._log = log = Entries.empty(ranked, end + max(added, end))
-        log.sample[:end], log.loss[:end], log.codes[:, :end] = live.sample, live.loss, live.codes
+        log.sample[:end], log.codes[:, :end] = live.sample, live.codes
+        log.loss[:end], log.squared_error[:end] = live.loss, live.squared_error
         log.keys[: len(live.keys), :end] = live.keys
         log.keys[len(live.keys) :, :end] = 0

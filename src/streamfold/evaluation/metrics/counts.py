@@ -25,16 +25,18 @@ from streamfold.schemas.arrays import Floats, Longs, grown
 OUTCOMES = 1 << PREDICTORS
 # Column PREDICTED + g counts how often predictor g named the class.
 PREDICTED = OUTCOMES
-# The summed log loss, in row 0.
+# The summed log loss and squared error, in row 0.
 LOSS = PREDICTED + PREDICTORS
-COLUMNS = LOSS + 1
+SQUARES = LOSS + 1
+COLUMNS = SQUARES + 1
 
 # With more classes than this, there is no confusion matrix.
 CONFUSION_CLASSES = 128
 
-# For comparisons the stream is cut into segments of 2^shift samples, with two counts each.
+# For the block test, the stream is cut into segments of 2^shift samples. Each counts the wrong
+# predictions, then the right ones.
 SEGMENTS = 256
-WRONG, RIGHT = range(2)
+RIGHT = 1
 
 _MAX_WEIGHT = 1e100
 
@@ -46,14 +48,14 @@ class Totals(NamedTuple):
     faded: Floats
     weight: float  # of the last entry in `faded`
     confusion: Longs  # [true class, 1 + predicted class], as far as it reaches
-    stretches: Longs
+    segments: Longs
     origin: int  # the sample at which the first segment starts
     shift: int
 
     @classmethod
     def blank(cls, origin: int) -> "Totals":
-        table, stretches = np.zeros((1, COLUMNS)), np.zeros((SEGMENTS, 2), np.int64)
-        return cls(table, table, 1.0, np.zeros((0, 1), np.int64), stretches, origin, 0)
+        table, segments = np.zeros((1, COLUMNS)), np.zeros((SEGMENTS, 2), np.int64)
+        return cls(table, table, 1.0, np.zeros((0, 1), np.int64), segments, origin, 0)
 
     def widened(self, classes: int) -> "Totals":
         shown = min(classes, CONFUSION_CLASSES)
@@ -72,11 +74,11 @@ class Totals(NamedTuple):
 @kernel
 def count(table: Floats, log: Entries, start: int, end: int) -> None:
     """Add a run of entries to a table."""
-    loss = table[0, LOSS]
+    loss, squares = table[0, LOSS], table[0, SQUARES]
     for place in range(np.uintp(start), np.uintp(end)):
         _count(table, _entry(log, place), 1.0)
-        loss += log.loss[place]
-    table[0, LOSS] = loss
+        loss, squares = loss + log.loss[place], squares + log.squared_error[place]
+    table[0, LOSS], table[0, SQUARES] = loss, squares
 
 
 @kernel
@@ -92,19 +94,21 @@ def _add(totals: Totals, log: Entries, start: int, end: int, fading: float) -> t
             weight = 1.0
         else:
             weight *= growth
-        entry, loss = _entry(log, place), log.loss[place]
+        entry, loss, squares = _entry(log, place), log.loss[place], log.squared_error[place]
         _count(totals.cumulative, entry, 1.0)
         _count(totals.faded, entry, weight)
         totals.cumulative[0, LOSS] += loss
         totals.faded[0, LOSS] += weight * loss
+        totals.cumulative[0, SQUARES] += squares
+        totals.faded[0, SQUARES] += weight * squares
         label, predicted = entry[:2]
         if max(label, predicted) < len(totals.confusion):
             totals.confusion[np.uintp(label), _row(predicted)] += 1
         offset = max(log.sample[place] - totals.origin, 0)
         while offset >> shift >= SEGMENTS:
-            _join_pairs(totals.stretches)
+            _join_pairs(totals.segments)
             shift += 1
-        totals.stretches[np.uintp(offset >> shift), np.uintp(predicted == label)] += 1
+        totals.segments[np.uintp(offset >> shift), np.uintp(predicted == label)] += 1
     return weight, shift
 
 
@@ -139,8 +143,8 @@ def _scale(table: Floats, factor: float) -> None:
 
 
 @inline
-def _join_pairs(stretches: Longs) -> None:
+def _join_pairs(segments: Longs) -> None:
     for segment in range(1, SEGMENTS):
         for column in range(2):
-            stretches[segment // 2, column] += stretches[segment, column]
-            stretches[segment, column] = 0
+            segments[segment // 2, column] += segments[segment, column]
+            segments[segment, column] = 0

@@ -1,10 +1,15 @@
 """Which class counts as positive."""
 
+from typing import Any
+
 from streamfold.evaluation.metrics.prediction_log import DecisionRule
 from streamfold.schemas.blocks import MISSING
 from streamfold.schemas.job import Job
 
 _USUAL_NAMES = ("1", "true", "yes")
+_RARE_SHARE = 0.1
+# Fewer tested samples do not show that a class is rare.
+_FEWEST_SAMPLES = 100
 
 
 def positive_class(job: Job, classes: list[str]) -> int | None:
@@ -21,6 +26,11 @@ def positive_class(job: Job, classes: list[str]) -> int | None:
         if name.lower() in _USUAL_NAMES:
             return code
     return 1 if len(classes) > 1 else None
+
+
+def is_rare(positives: Any, samples: Any) -> Any:
+    """Take numbers or arrays of them."""
+    return (positives > 0) & (positives < _RARE_SHARE * samples) & (samples >= _FEWEST_SAMPLES)
 
 
 def decision_rule(job: Job, classes: list[str]) -> DecisionRule:

@@ -16,6 +16,12 @@ PREDICTORS = 3
 BASELINES = {"majority": MAJORITY, "no-change": PREVIOUS}
 LABEL = PREDICTORS
 
+# The rows of a model's losses on a block, each summed over the folds that tested on the sample.
+TESTED, WRONG, SQUARED_ERROR = range(3)
+LOSS_ROWS = 3
+# There, the greatest squared error counts as this whole number.
+BRIER_UNIT = 1 << 20
+
 # As in scikit-learn, so that one confident mistake does not make log loss infinite.
 _LEAST_PROBABILITY = float(np.finfo(np.float64).eps)
 
@@ -41,6 +47,7 @@ class Entries(NamedTuple):
 
     sample: Longs
     loss: Floats
+    squared_error: Floats  # summed over the classes, so from 0 to 2
     codes: NDArray[np.int16]  # a row for each predictor, then LABEL
     # A row for each ranked class: its probability's bits, then one bit that is set if it was the
     # label. As integers these sort as the probabilities do, and nothing is rounded.
@@ -49,7 +56,7 @@ class Entries(NamedTuple):
     @classmethod
     def empty(cls, ranked: int, room: int) -> "Entries":
         codes, keys = np.empty((LABEL + 1, room), np.int16), np.empty((ranked, room), np.int64)
-        return cls(np.empty(room, np.int64), np.empty(room), codes, keys)
+        return cls(np.empty(room, np.int64), np.empty(room), np.empty(room), codes, keys)
 
 
 # One prediction's votes.
@@ -74,6 +81,24 @@ def append(
         _append_pairs(log, end, votes.ravel())
     else:
         _append_votes(log, end, votes, rule)
+
+
+@kernel
+def add_losses(log: Entries, start: int, rows: Longs, losses: Ints) -> None:
+    """Add the entries from `start` on, which are those of `rows`, to a block's losses."""
+    if len(rows) == losses.shape[1]:
+        for row in range(len(rows)):
+            _add_loss(log, np.uintp(start + row), losses, np.uintp(row))
+    else:
+        for scored in range(len(rows)):
+            _add_loss(log, np.uintp(start + scored), losses, np.uintp(rows[scored]))
+
+
+@inline
+def _add_loss(log: Entries, place: np.uintp, losses: Ints, row: np.uintp) -> None:
+    losses[TESTED, row] += 1
+    losses[WRONG, row] += log.codes[MODEL, place] != log.codes[LABEL, place]
+    losses[SQUARED_ERROR, row] += np.int32(log.squared_error[place] * (BRIER_UNIT / 2) + 0.5)
 
 
 @kernel
@@ -112,13 +137,16 @@ def _complete(
     log: Entries, place: np.uintp, votes: _Votes, ranked: int, rule: DecisionRule
 ) -> None:
     most, rest = _largest_and_rest(votes)
-    label, given = log.codes[LABEL, place], 0.0
+    label, given, squares = log.codes[LABEL, place], 0.0, 0.0
     for code in range(len(votes)):
         probability = _probability(votes[code], most, rest)
         given = probability if code == label else given
+        miss = probability - (code == label)
+        squares += miss * miss
         if code < ranked:
             log.keys[code, place] = np.float64(probability).view(np.int64) << 1 | (code == label)
     log.codes[MODEL, place] = _winner(votes, most, rest, rule)
+    log.squared_error[place] = squares
     log.loss[place] = -logarithm(max(given, _LEAST_PROBABILITY))
 
 

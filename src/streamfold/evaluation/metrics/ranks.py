@@ -29,8 +29,22 @@ MOST_VERTICES = round(4 / _POOL_STEP + 2 * math.log(2**53) / math.log1p(_POOL_GR
 
 _HALF = int(np.float64(0.5).view(np.int64))
 
-# The columns that `measure` writes. True positive rates follow, from ROC on.
+# The columns that `measure` writes. True positive rates follow from ROC on, then `_count_above`.
 AUC, AVERAGE_PRECISION, ROC = range(3)
+
+
+class Grid(NamedTuple):
+    """Where a curve is read."""
+
+    rates: Floats  # false positive rates, ascending
+    thresholds: Floats  # descending
+
+    @property
+    def width(self) -> int:
+        return ROC + len(self.rates) + 3 * len(self.thresholds)
+
+
+NO_GRID = Grid(np.zeros(0), np.zeros(0))
 
 
 class Sketch(NamedTuple):
@@ -63,13 +77,12 @@ def absorbed(sketch: Sketch, keys: Longs) -> Sketch:
     return Sketch(result.starts, result.vertices[: result.starts[-1]])
 
 
-def measure(sketch: Sketch, first: int, keys: Longs, rates: Floats, scores: Floats) -> None:
+def measure(sketch: Sketch, first: int, keys: Longs, grid: Grid, scores: Floats) -> None:
     """Write a row of scores for each row of keys, which are those of the classes from `first` on.
 
-    The scores are over the keys and the sketch together, unless that is NO_SKETCH. The ROC curve
-    is read at the false positive `rates`, which ascend. NaN is undefined.
+    The scores are over the keys and the sketch together. NaN is undefined.
     """
-    _measure(sketch.starts[first:], sketch.vertices, np.sort(keys), rates, _scratch(keys), scores)
+    _measure(sketch.starts[first:], sketch.vertices, np.sort(keys), grid, _scratch(keys), scores)
 
 
 def _scratch(keys: Longs) -> Floats:
@@ -110,7 +123,7 @@ def _absorb(sketch: Sketch, keys: Longs, combined: bool, scratch: Floats, result
 
 @kernel
 def _measure(
-    starts: Longs, vertices: Floats, keys: Longs, rates: Floats, scratch: Floats, scores: Floats
+    starts: Longs, vertices: Floats, keys: Longs, grid: Grid, scratch: Floats, scores: Floats
 ) -> None:
     for row in range(len(keys)):
         curve = scratch[0, : _trace(keys[row], scratch[0])]
@@ -118,7 +131,8 @@ def _measure(
             old = vertices[starts[row] : starts[row + 1]]
             curve = scratch[1, : _merge(old, curve, scratch[1])]
         scores[row, AUC], scores[row, AVERAGE_PRECISION] = _areas(curve)
-        _read_off(curve, rates, scores[row, ROC:])
+        _read_off(curve, grid.rates, scores[row, ROC:])
+        _count_above(curve, grid.thresholds, scores[row, ROC + len(grid.rates) :])
 
 
 @routine
@@ -238,6 +252,19 @@ def _read_off(curve: Floats, rates: Floats, heights: Floats) -> None:
             along = (false - before) / (after - before)
             true += along * (curve[vertex + 1, TRUE] - true)
         heights[index] = true / positives if negatives else math.nan
+
+
+@inline
+def _count_above(curve: Floats, thresholds: Floats, counts: Floats) -> None:
+    """From each threshold up: the positives, then the negatives, then their summed probability."""
+    vertex, probability, width = 0, 0.0, len(thresholds)
+    for index in range(width):
+        while _next_threshold(curve, vertex) >= thresholds[index]:
+            samples = _distance(curve, vertex + 1, 1.0, 1.0) - _distance(curve, vertex, 1.0, 1.0)
+            vertex += 1
+            probability += samples * curve[vertex, THRESHOLD]
+        counts[index], counts[width + index] = curve[vertex, TRUE], curve[vertex, FALSE]
+        counts[2 * width + index] = probability
 
 
 @inline

@@ -8,8 +8,8 @@ import numpy as np
 from streamfold.evaluation.metrics.accumulator import Accumulator, Retention
 from streamfold.evaluation.metrics.pending_votes import PendingVotes
 from streamfold.evaluation.metrics.prediction_log import BlockLabels, DecisionRule
-from streamfold.evaluation.reporting.reading import ModelSnapshot
-from streamfold.schemas.arrays import Flags, Floats, Longs, State
+from streamfold.evaluation.reporting.model_scores import ModelSnapshot
+from streamfold.schemas.arrays import Flags, Floats, Ints, Longs, State
 from streamfold.schemas.blocks import BlockInfo, VoteSum
 from streamfold.schemas.reports import Drift, ModelSize
 
@@ -18,19 +18,23 @@ _DRIFTS_LISTED = 100
 
 
 class ModelScorer:
-    def __init__(self, retention: Retention, folds: int) -> None:
+    def __init__(self, retention: Retention, folds: int, detects_drift: bool) -> None:
+        self._detects_drift = detects_drift
         self._retention = retention
         self._accumulators = [Accumulator(retention) for _ in range(folds)]
-        self._waiting = PendingVotes()
+        self._pending_votes = PendingVotes()
         self._drift_count = 0
         self._drifts: list[Drift] = []
         # What each fold of the job had learnt when this model joined it.
         self._missed: Longs | None = None
 
     def process(
-        self, info: BlockInfo, vote_sums: list[VoteSum], rule: DecisionRule
+        self, info: BlockInfo, vote_sums: list[VoteSum], rule: DecisionRule, losses: Ints
     ) -> list[ModelSnapshot]:
-        """Score a block from the summed votes of each role, and return a snapshot per marker."""
+        """Score a block from the summed votes of each role, and return a snapshot per marker.
+
+        The losses on each row are added to `losses`.
+        """
         folds = len(self._accumulators)
         if self._missed is None:
             self._missed = info.trained_before[:folds].copy()
@@ -44,7 +48,9 @@ class ModelScorer:
         for accumulator, scored, made in zip(self._accumulators, score, votes, strict=True):
             rows = scored.nonzero()[0]
             snapshots.append(
-                accumulator.add(labels, rows, made, rule, rows.searchsorted(marker_rows).tolist())
+                accumulator.add(
+                    labels, rows, made, rule, rows.searchsorted(marker_rows).tolist(), losses
+                )
             )
         drifts = self._note_drifts(info, vote_sums[:folds])
         if not info.markers:
@@ -56,7 +62,11 @@ class ModelScorer:
         trained = info.trained[:, :folds] - self._missed
         return [
             ModelSnapshot(
-                [fold[marker] for fold in snapshots], trained[marker], *drifts[marker], size
+                [fold[marker] for fold in snapshots],
+                trained[marker],
+                self._detects_drift,
+                *drifts[marker],
+                size,
             )
             for marker in range(len(info.markers))
         ]
@@ -64,7 +74,7 @@ class ModelScorer:
     def state(self) -> State:
         return {
             "folds": [accumulator.state() for accumulator in self._accumulators],
-            "waiting": self._waiting.state(),
+            "pending_votes": self._pending_votes.state(),
             "drift_count": self._drift_count,
             "drifts": msgspec.to_builtins(self._drifts),
             "missed": self._missed,
@@ -73,7 +83,7 @@ class ModelScorer:
     def restore(self, state: State) -> None:
         for accumulator, stored in zip(self._accumulators, state["folds"], strict=True):
             accumulator.restore(stored)
-        self._waiting.restore(state["waiting"])
+        self._pending_votes.restore(state["pending_votes"])
         self._drift_count = state["drift_count"]
         self._drifts = msgspec.convert(state["drifts"], list[Drift])
         self._missed = state["missed"]
@@ -82,7 +92,7 @@ class ModelScorer:
         """The rows that each fold scores in this block, and its votes on them."""
         predict, score = info.predict[: len(votes)], info.score[: len(votes)]
         if info.slot is not None:
-            return self._waiting.exchange(predict, score, info.slot, votes)
+            return self._pending_votes.exchange(predict, score, info.slot, votes)
         return score, [
             made if len(made) == np.count_nonzero(scored) else made[scored[predicted]]
             for made, predicted, scored in zip(votes, predict, score, strict=True)

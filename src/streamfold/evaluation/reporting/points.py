@@ -4,11 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamfold.evaluation.reporting.timeline import PeriodScores
 from streamfold.schemas.arrays import Floats
 from streamfold.schemas.reports import Drift, Report, Scores
 
 FORMS = ("cumulative", "window")
-METRICS = ("accuracy", "kappa", "auc")
+METRICS = ("accuracy", "kappa", "auc", "average_precision")
 
 
 class Point(NamedTuple):
@@ -18,6 +19,7 @@ class Point(NamedTuple):
     models: dict[str, Floats]  # [folds, FORMS, METRICS]
     baselines: dict[str, Floats]  # [FORMS, the first two METRICS], averaged over folds
     drifts: dict[str, list[Drift]]  # since the last scheduled report
+    periods: PeriodScores  # likewise
 
 
 def point_of(report: Report) -> Point:
@@ -28,7 +30,7 @@ def point_of(report: Report) -> Point:
         models[spec] = np.stack(folds or [_forms(model, model.window)])
     baselines = {name: _forms(one, one.window)[:, :2] for name, one in report.baselines.items()}
     drifts = {spec: model.drifts for spec, model in report.models.items()}
-    return Point(report.samples, models, baselines, drifts)
+    return Point(report.samples, models, baselines, drifts, PeriodScores.of(report.timeline))
 
 
 def _forms(*forms: Scores) -> Floats:

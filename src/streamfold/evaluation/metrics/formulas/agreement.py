@@ -3,7 +3,7 @@
 import numpy as np
 
 from streamfold.evaluation.metrics.prediction_log import MAJORITY, PREVIOUS
-from streamfold.evaluation.metrics.registry import ClassCounts, metric
+from streamfold.evaluation.metrics.registry import ClassCounts, lower_is_better, metric
 from streamfold.schemas.arrays import Floats
 
 
@@ -14,6 +14,7 @@ def accuracy(counts: ClassCounts) -> Floats:
 
 
 @metric
+@lower_is_better
 def error(counts: ClassCounts) -> Floats:
     """The share that were not."""
     return np.divide(counts.samples - counts.right.sum(0), counts.samples)

@@ -7,6 +7,10 @@ import numpy as np
 from streamfold.evaluation.metrics.registry import ClassCounts, class_metric, mean, metric
 from streamfold.schemas.arrays import Floats
 
+# numpy's own log and exp differ in the last bit from one processor to another.
+_log = np.vectorize(lambda x: math.log(x) if x else -math.inf, "d")
+_exp = np.vectorize(math.exp, "d")
+
 
 @class_metric
 def precision(counts: ClassCounts) -> Floats:
@@ -24,7 +28,7 @@ def recall(counts: ClassCounts) -> Floats:
 def f_beta(counts: ClassCounts) -> Floats:
     """(1 + β²) PR / (β² P + R), of precision P and recall R (van Rijsbergen, 1979)."""
     square = counts.beta * counts.beta
-    return (1 + square) * counts.right / (square * counts.actual + counts.predicted)
+    return np.asarray((1 + square) * counts.right / (square * counts.actual + counts.predicted))
 
 
 @metric
@@ -36,6 +40,4 @@ def balanced_accuracy(counts: ClassCounts) -> Floats:
 @metric
 def g_mean(counts: ClassCounts) -> Floats:
     """The geometric mean of the recalls (Kubat and Matwin, 1997)."""
-    # numpy's own log and exp differ in the last bit from one processor to another.
-    logs = np.vectorize(lambda x: math.log(x) if x else -math.inf, [float])(recall(counts))
-    return np.asarray(np.vectorize(math.exp, [float])(mean(logs)))
+    return np.asarray(_exp(mean(_log(recall(counts)))))

@@ -1,31 +1,58 @@
 """Keeps a report within Kafka's default message size, by leaving out detail in a fixed order."""
 
 from collections.abc import Iterator
+from itertools import chain
 
 import msgspec
 
-from streamfold.schemas.reports import Counts, Report
+from streamfold.schemas.reports import Counts, Report, Timeline
 
 # What is left of 1 MB is for the parts that `_size` skips.
-_MOST_BYTES = 900_000
+_MOST_BYTES = 850_000
 _MOST_COUNT_BYTES = 50_000
 _NAMES_KEPT = 10
 
 
 def trim(report: Report) -> Report:
-    omitted = []
+    """Change a new report in place. Every run of a job leaves out the same."""
     steps = _leave_out(report)
     while _size(report) > _MOST_BYTES and (step := next(steps, None)):
-        omitted.append(step)
+        report.omitted = [*report.omitted, step]
     if len(msgspec.json.encode(report.counts)) > _MOST_COUNT_BYTES:
         report.counts = msgspec.structs.replace(
             report.counts,
             unknown_keys=_commonest(report.counts.unknown_keys),
             excess_categories=_commonest(report.counts.excess_categories),
         )
-        omitted.append("rare names in counts")
-    report.omitted = omitted
+        report.omitted = [*report.omitted, "rare names in counts"]
     return report
+
+
+def encode_within(report: Report, most_bytes: int) -> bytes:
+    """Encode a report for a topic that takes only small messages. Any report fits 5,000 bytes."""
+    if len(encoded := msgspec.json.encode(report)) <= most_bytes:
+        return encoded
+    report = msgspec.json.decode(encoded, type=Report)
+    for step in chain(_leave_out(report), _leave_only_the_headline(report)):
+        report.omitted += [step] * (step not in report.omitted)
+        if len(encoded := msgspec.json.encode(report)) <= most_bytes:
+            break
+    return encoded
+
+
+def _leave_only_the_headline(report: Report) -> Iterator[str]:
+    report.setup, report.features, report.rejections, report.weights = None, None, [], {}
+    for model in report.models.values():
+        model.roc = model.operating_points = model.calibration = None
+        model.drifts = []
+    yield "curves, drifts, setup, features, rejections and weights"
+    first = report.ranking[0]
+    report.models, report.ranking = {first: report.models[first]}, [first]
+    report.comparisons, report.sizes, report.leader = [], {}, None
+    yield "models but the first"
+    report.baselines, report.alerts, report.notes, report.classes = {}, [], [], []
+    report.counts = msgspec.structs.replace(report.counts, unknown_keys={}, excess_categories={})
+    yield "baselines, alerts, notes and names"
 
 
 def _leave_out(report: Report) -> Iterator[str]:
@@ -35,6 +62,8 @@ def _leave_out(report: Report) -> Iterator[str]:
     for fold in folds:
         fold.fading = None
     yield "folds.fading"
+    report.timeline = Timeline()
+    yield "timeline"
     for model in models:
         model.window.per_class = model.fading.per_class = None
     yield "window.per_class and fading.per_class"
@@ -58,7 +87,9 @@ def _leave_out(report: Report) -> Iterator[str]:
 
 def _size(report: Report) -> int:
     """Measure a report without the parts that vary between runs, so that all omit the same."""
-    steady = msgspec.structs.replace(report, run="", rejected=0, counts=Counts(), sizes={})
+    steady = msgspec.structs.replace(
+        report, run="", rejected=0, counts=Counts(), sizes={}, rejections=[], setup=None, weights={}
+    )
     return len(msgspec.json.encode(steady))
 
 
