@@ -13,7 +13,7 @@ from streamfold.schemas import limits
 from streamfold.schemas.arrays import Floats, Ints
 from streamfold.schemas.blocks import MISSING, Events, Rows
 from streamfold.schemas.spec import spec_settings
-from streamfold.streams.formats.frames import as_frame
+from streamfold.streams.formats.in_memory import as_frame
 
 try:
     from sklearn.base import BaseEstimator, ClassifierMixin

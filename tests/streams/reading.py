@@ -10,7 +10,7 @@ from streamfold.schemas.job import Job
 from streamfold.streams.columns.packed_rows import concat
 from streamfold.streams.columns.strings import list_of
 from streamfold.streams.kafka.records import parse_records
-from streamfold.streams.sources import open_file
+from streamfold.streams.sources import open_file, open_frame
 
 
 def read(path, **keys):
@@ -58,3 +58,8 @@ def content_of(block):
         None if block.weights is None else block.weights.tobytes(),
         None if block.ids is None else list_of(block.ids),
     )
+
+
+def read_frame(data, **keys):
+    source = open_frame(data, Job(source="frame", **keys))
+    return source.schema, concat(list(source.blocks()))

@@ -48,7 +48,7 @@ class DictReader:
             nominal=tuple(map(str, self._nominal)),
             text=tuple(map(str, self._text)),
         )
-        self._dictionaries = [Dictionary(limits.CATEGORIES) for _ in self._nominal]
+        self._dictionaries: list[Any] = [Dictionary(limits.CATEGORIES) for _ in self._nominal]
         # From values as they come to their codes, which spares spelling each one anew.
         self._codes: list[dict[Any, int]] = [{None: MISSING} for _ in self._nominal]
 

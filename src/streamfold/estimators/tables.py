@@ -13,7 +13,7 @@ from streamfold.schemas.blocks import Rows, Words
 from streamfold.schemas.features import Schema
 from streamfold.schemas.job import Job
 from streamfold.streams.columns.table import TABLE_CELLS
-from streamfold.streams.formats.frames import as_frame
+from streamfold.streams.formats.in_memory import as_frame
 from streamfold.streams.sources import open_frame
 
 # No column has this name, so the frame is read without a target.

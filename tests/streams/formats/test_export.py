@@ -6,14 +6,15 @@ import polars as pl
 import pytest
 
 from streamfold.schemas.job import Job
-from streamfold.streams.kafka.records import infer_schema, json_records
+from streamfold.streams.formats.json.export import export_json
+from streamfold.streams.kafka.records import infer_schema
 from tests.shared_data import shared_stream
 from tests.streams.contents import ARFF, CLEAN, EUROPEAN
 from tests.streams.reading import content_of, parse, read, read_text
 
 
 def through_json(path, schema, **keys):
-    values = [v for part in json_records(path, Job(source=str(path), **keys)) for v in part]
+    values = [v for part in export_json(str(path), Job(source=str(path), **keys)) for v in part]
     return values, parse(schema, values)
 
 

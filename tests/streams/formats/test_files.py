@@ -170,10 +170,10 @@ def test_what_is_left_out_and_what_is_flagged(tmp_path):
         for n in range(60)
     ]
     schema, block = read_text(tmp_path, "\n".join(lines))
-    assert (schema.numeric, schema.nominal) == (("epoch", "row"), ("country", "doors"))
+    assert (schema.numeric, schema.nominal) == (("epoch",), ("country", "doors"))
     notes = schema.left_out | schema.flagged
-    assert list(schema.flagged) == ["doors", "epoch", "row"]
-    for name, word in [("key", "id"), ("when", "timestamp"), ("note", "--text"), ("row", "id")]:
+    assert list(schema.flagged) == ["doors", "epoch"]
+    for name, word in [("key", "id"), ("when", "timestamp"), ("note", "--text"), ("row", "rows")]:
         assert word in notes[name]
     assert "timestamp" in notes["epoch"] and "no values" in notes["empty"]
     assert names_of(block.categories[0])[:3] == ["NZ", "NA", "DE"]

@@ -10,10 +10,8 @@ import pytest
 
 from streamfold.errors import StreamfoldError
 from streamfold.schemas.job import Job
-from streamfold.streams.columns.packed_rows import concat
-from streamfold.streams.kafka.records import json_records
-from streamfold.streams.sources import open_frame
-from tests.streams.reading import content_of, parse, read, read_text, rows_of
+from streamfold.streams.formats.json.export import export_json
+from tests.streams.reading import content_of, parse, read, read_frame, read_text, rows_of
 
 COLUMNS = {
     "a": [0.1, None, -0.0, 1e-7],
@@ -24,11 +22,6 @@ COLUMNS = {
 }
 
 
-def read_frame(data, **keys):
-    source = open_frame(data, Job(source="frame", **keys))
-    return source.schema, concat(list(source.blocks()))
-
-
 @pytest.mark.parametrize(
     "make",
     [
@@ -37,7 +30,7 @@ def read_frame(data, **keys):
         pd.DataFrame,
         lambda columns: pd.DataFrame(columns).convert_dtypes(),
         lambda columns: pd.DataFrame(columns, dtype=object),
-        lambda columns: pd.DataFrame(columns).astype({"c": "category", "y": "category"}),
+        lambda columns: pd.DataFrame(columns).astype({"d": "category", "y": "category"}),
         lambda columns: (pd.DataFrame(columns).drop(columns="y"), columns["y"]),
         lambda columns: (pl.DataFrame(columns).drop("y"), pd.DataFrame(columns)[["y"]]),
     ],
@@ -99,7 +92,7 @@ def test_parquet_with_every_kind_of_column(tmp_path):
         user=pl.struct(age=pl.int_range(count) % 90),
         code=(pl.int_range(count) % 3).cast(pl.String).cast(pl.Categorical),
         when=datetime.datetime(2024, 1, 1),
-        tags=pl.lit([1, 2]),
+        tags=pl.lit(["a", "b"]),
         price=pl.lit("1.50").cast(pl.Decimal(5, 2)),
         y=pl.int_range(count) % 2 == 0,
     )
@@ -110,6 +103,6 @@ def test_parquet_with_every_kind_of_column(tmp_path):
     assert list(schema.left_out) == ["tags", "when"]
     assert rows_of(block)[-1] == (frame["n"][-1], 1.5, 69, "0", "false")
     assert content_of(block) == content_of(read_frame(frame)[1])
-    values = [value for part in json_records(path, Job(source=str(path))) for value in part]
+    values = [value for part in export_json(str(path), Job(source=str(path))) for value in part]
     assert content_of(parse(schema, values)) == content_of(block)
     assert content_of(read_text(tmp_path, gzip.compress(path.read_bytes()))[1]) == content_of(block)

@@ -1,7 +1,9 @@
 """A polars frame as a table: the rows of a frame, or of a Parquet, CSV or ARFF file."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -11,6 +13,8 @@ from streamfold.schemas.blocks import MISSING, Coded
 from streamfold.streams.columns.numbers import Notation, read_number
 from streamfold.streams.columns.packed_rows import take_coded
 from streamfold.streams.columns.table import Table
+from streamfold.streams.columns.values import plain_value, text_of
+from streamfold.streams.columns.vectors import ABSENT, NOT_NUMBERS, NumberLists, number_lists
 
 
 @dataclass(kw_only=True)
@@ -55,11 +59,31 @@ class FrameTable(Table):
 
     def quoted(self, name: str) -> Flags:
         column = self._column(name)
+        if column.dtype == pl.Object:
+            return np.array([type(value) is str for value in self._objects(name)], np.bool_)
         return (column.is_not_null() & (column.dtype == pl.String)).to_numpy()
 
     def compound(self, name: str) -> Longs:
         column = self._column(name)
-        return np.flatnonzero(column.is_not_null().to_numpy() if column.dtype.is_nested() else [])
+        if column.dtype == pl.Object:
+            return np.flatnonzero([type(value) in (list, dict) for value in self._objects(name)])
+        return np.flatnonzero(self.present(name) if column.dtype.is_nested() else [])
+
+    def number_lists(self, name: str) -> NumberLists:
+        column = self._column(name)
+        if column.dtype == pl.Object:
+            return number_lists(self._objects(name))
+        if not (isinstance(column.dtype, pl.List | pl.Array) and column.dtype.inner.is_numeric()):
+            return NumberLists(np.where(self.present(name), NOT_NUMBERS, ABSENT), np.zeros(0))
+        lists = column.cast(pl.List(pl.Float64))
+        lengths = lists.list.len().cast(pl.Int64).fill_null(ABSENT)
+        return NumberLists(lengths.to_numpy(), lists.filter(lengths > 0).explode().to_numpy())
+
+    def present(self, name: str) -> Flags:
+        return self._column(name).is_not_null().to_numpy()
+
+    def _objects(self, name: str) -> list[Any]:
+        return list(map(plain_value, self._column(name)))
 
     def _column(self, name: str) -> pl.Series:
         return self.frame.to_series(self.columns[name])
@@ -105,11 +129,12 @@ def as_text(column: pl.Series) -> pl.Series:
         return column
     if column.dtype.is_nested():
         return pl.Series(column.name, dtype=pl.String).extend_constant(None, len(column))
-    if column.dtype == pl.Object:
-        texts = [None if value is None else str(value) for value in column]
-        return pl.Series(column.name, texts, pl.String)
     if column.dtype == pl.Binary:
-        return column.bin.encode("hex")
+        # Fast path: all of it is UTF-8.
+        with suppress(pl.exceptions.PolarsError):
+            return column.cast(pl.String)
+    if column.dtype in (pl.Object, pl.Binary):
+        return pl.Series(column.name, [text_of(plain_value(value)) for value in column], pl.String)
     if column.dtype == pl.Duration:
         return (column.dt.total_microseconds() / 1e6).cast(pl.String)
     return (column.fill_nan(None) if column.dtype.is_float() else column).cast(pl.String)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+import msgspec
 import numpy as np
 
 from streamfold.errors import StreamfoldError
@@ -9,43 +10,54 @@ from streamfold.schemas import limits
 from streamfold.schemas.arrays import Longs
 from streamfold.schemas.features import Schema
 from streamfold.schemas.job import Job
-from streamfold.schemas.spec import suggestion
+from streamfold.streams.columns.leaks import LEAK, LeakTest
 from streamfold.streams.columns.packed_rows import take_coded
-from streamfold.streams.columns.packing import pack
-from streamfold.streams.columns.profile import ColumnType, Profile
+from streamfold.streams.columns.packing import pack, read_names, read_numbers
+from streamfold.streams.columns.profile import FREE_TEXT, ColumnType, Profile
+from streamfold.streams.columns.roles import declared_kinds, with_columns
 from streamfold.streams.columns.table import TABLE_CELLS, Fault, Kind, Table, shown
-from streamfold.streams.formats.json.json_table import JsonTable
+from streamfold.streams.columns.vectors import element_names
 
+# The target of a table whose classes are given apart from it. No column has this name.
+NO_TARGET = "\0"
 _TARGET_NAMES = ("class", "label", "target")
 
 
 def infer(table: Table, job: Job) -> Schema:
     rows = _first(table, table.faults, job)
-    target = _target(table, job, rows)
-    _check_names(table, job, _roles(job, target), target)
-    schema = _schema(table, job, target, rows)
+    settled = with_columns(job, table, rows)
+    schema = _schema(table, settled, rows)
+    check_features(schema, job.source)
     # Infer again without the rows that this schema rejects.
     faults = pack(table, schema)[1]
     if not faults.keys().isdisjoint(rows.tolist()):
-        schema = _schema(table, job, target, _first(table, faults, job))
-    return schema
+        rows = _first(table, faults, job)
+        schema = _schema(table, settled, rows)
+        check_features(schema, job.source)
+    return _with_warnings(schema, table, job, rows)
 
 
-def profiles(table: Table, names: list[str], rows: Longs) -> Iterator[tuple[str, Profile]]:
-    numbers = table.numbers(names)[rows]
+def infer_features(table: Table, job: Job, refuses: bool = True) -> Schema:
+    """Infer the features of a table that has no target, of which there may be none.
+
+    Unless it `refuses`, a column whose type is in doubt is nominal.
+    """
+    job = msgspec.structs.replace(job, target=NO_TARGET)
+    return _schema(table, job, first_rows(table, table.faults), refuses)
+
+
+def profiles(
+    table: Table, names: list[str], rows: Longs, missing: tuple[str, ...]
+) -> Iterator[tuple[str, Profile]]:
+    numbers = read_numbers(table, names, missing)[rows]
     for place, name in enumerate(names):
-        yield name, Profile(table, name, rows, numbers[:, place])
+        yield name, Profile(table, name, rows, numbers[:, place], missing)
 
 
 def first_rows(table: Table, faults: dict[int, Fault]) -> Longs:
     """The rows that types are inferred from."""
     count = min(limits.INFERENCE_ROWS, TABLE_CELLS // 2 // max(1, len(table.names)))
     return np.delete(np.arange(len(table)), list(faults))[:count]
-
-
-def declared_kinds(job: Job) -> dict[str, Kind]:
-    named = ((Kind.NUMERIC, job.numeric), (Kind.NOMINAL, job.nominal), (Kind.TEXT, job.text))
-    return {name: kind for kind, names in named for name in names}
 
 
 def _first(table: Table, faults: dict[int, Fault], job: Job) -> Longs:
@@ -62,103 +74,51 @@ def _first(table: Table, faults: dict[int, Fault], job: Job) -> Longs:
     return rows
 
 
-def _target(table: Table, job: Job, rows: Longs) -> str:
-    if job.target is not None:
-        return job.target
-    if isinstance(table, JsonTable):
-        raise StreamfoldError(
-            "JSON has no last column, so name the one to predict with --target. "
-            f"The keys are: {_listed(table.names)}."
-        )
-    others = {*job.ignore, *job.text, job.id, job.weight}
-    candidates = [name for name in table.names if name not in others]
-    if not candidates:
-        raise StreamfoldError(f"{job.source} has no column left to predict.")
-    if not any(take_coded(table.texts(candidates[-1]), rows).names):
-        raise StreamfoldError(
-            f"The last column of {job.source}, {shown(candidates[-1])}, has no values in the "
-            "first rows. Name the column to predict with --target."
-        )
-    return candidates[-1]
-
-
-def _roles(job: Job, target: str) -> dict[str, str]:
-    """Each column that the job names, and the option that names it."""
-    named = [("target", target), ("id", job.id), ("weight", job.weight)]
-    for option in ("ignore", "numeric", "nominal", "text"):
-        named += [(option, name) for name in getattr(job, option)]
-    roles: dict[str, str] = {}
-    for option, name in named:
-        if name is None or (option, name) == ("nominal", target):
-            continue
-        if roles.setdefault(name, option) != option:
-            raise StreamfoldError(
-                f"{shown(name)} is named for both {roles[name]} and {option}. Choose one."
-            )
-    return roles
-
-
-def _check_names(table: Table, job: Job, roles: dict[str, str], target: str) -> None:
-    if len(table.names) - sum(role == "ignore" for role in roles.values()) > limits.FEATURES + 3:
-        raise StreamfoldError(
-            f"{job.source} has {len(table.names):,} columns; the limit is {limits.FEATURES:,}."
-        )
-    for name, option in roles.items():
-        if name in table.columns or (name == target and job.labels is not None):
-            continue
-        # A JSON key may first appear in later records, so only a likely misspelling is an error.
-        near = suggestion(name, [other for other in table.names if other not in roles])
-        if isinstance(table, JsonTable) and option in ("numeric", "nominal", "text"):
-            if not any(other.casefold() == name.casefold() for other in table.names):
-                continue
-        elif isinstance(table, JsonTable) and option == "ignore" and not near:
-            continue
-        raise StreamfoldError(
-            f"{job.source} has no column {shown(name)}, named for {option}.{near} "
-            f"The columns are: {_listed(table.names)}."
-        )
-
-
-def _schema(table: Table, job: Job, target: str, rows: Longs) -> Schema:
+def _schema(table: Table, job: Job, rows: Longs, refuses: bool = True) -> Schema:
+    target = job.target or NO_TARGET
     types = {name: ColumnType(kind) for name, kind in declared_kinds(job).items() if name != target}
     types |= dict.fromkeys(job.ignore, ColumnType(None, "is ignored"))
-    keeps_na, flagged = [], {}
-    unused = {*job.ignore, *job.text, *job.numeric, job.id, job.weight}
+    keeps, flagged = {}, {}
+    unused = {*job.ignore, *job.text, job.id, job.weight}
     names = [name for name in _own_columns(table, target, rows) if name not in unused]
-    for name, profile in profiles(table, names, rows):
+    for name, profile in profiles(table, names, rows, job.missing):
         if name == target:
             if name not in job.nominal and (warning := profile.check_target()):
                 flagged[name] = warning
+        elif name in job.numeric:
+            types[name] = ColumnType(Kind.NUMERIC, length=profile.vector_length())
         elif name not in types:
             types[name] = profile.column_type()
-        if (name == target or types[name].kind == Kind.NOMINAL) and profile.keeps_na():
-            keeps_na.append(name)
+            if refuses and (refusal := types[name].refusal):
+                raise StreamfoldError(refusal)
+        if name == target or types[name].kind == Kind.NOMINAL:
+            keeps[name] = profile.kept_words(is_target=name == target)
+    if target != NO_TARGET and not any(found.kind for found in types.values()):
+        types |= {name: ColumnType(Kind.TEXT) for name in types if types[name].note == FREE_TEXT}
 
-    if job.target is None and target.lower() not in _TARGET_NAMES:
-        for name in types:
-            if name.lower() in _TARGET_NAMES:
-                flagged[target] = f"is predicted, as the last column; or use --target {shown(name)}"
-
-    ordered = sorted(types.items())
-    flagged |= {name: note for name, (kind, note) in ordered if kind and note}
-    schema = Schema(
+    types = dict(sorted(types.items()))
+    vectors = {name: found.length for name, found in types.items() if found.length}
+    numeric = {name for name in types if types[name].kind == Kind.NUMERIC} - vectors.keys()
+    numeric.update(*(element_names(*vector) for vector in vectors.items()))
+    return Schema(
         target=target,
-        numeric=tuple(name for name, (kind, _) in ordered if kind == Kind.NUMERIC),
-        nominal=tuple(name for name, (kind, _) in ordered if kind == Kind.NOMINAL),
-        text=tuple(name for name, (kind, _) in ordered if kind == Kind.TEXT),
+        numeric=tuple(sorted(numeric)),
+        nominal=tuple(name for name in types if types[name].kind == Kind.NOMINAL),
+        text=tuple(name for name in types if types[name].kind == Kind.TEXT),
+        vectors=vectors,
         id=job.id,
         weight=job.weight,
-        keeps_na=tuple(sorted(keeps_na)),
-        left_out={name: note for name, (kind, note) in ordered if not kind and note},
-        flagged=flagged,
+        missing=job.missing,
+        keeps_na=tuple(sorted(name for name in keeps if "na" in keeps[name])),
+        keeps={name: tuple(sorted(keeps[name] - {"na"})) for name in keeps if keeps[name] - {"na"}},
+        left_out={name: note for name, (kind, note, *_) in types.items() if note and not kind},
+        flagged=flagged | {name: note for name, (kind, note, *_) in types.items() if note and kind},
     )
-    _check_features(schema, job)
-    return schema
 
 
 def _own_columns(table: Table, target: str, rows: Longs) -> list[str]:
     """List the columns, without keys that occur only in broken or unrelated records."""
-    if not isinstance(table, JsonTable):
+    if not table.keyed or not table.names:
         return table.names
     present = np.array([table.present(name) for name in table.names]).reshape(-1, len(table))
     usual = present[present[:, rows].mean(axis=1) > 0.5]
@@ -168,18 +128,35 @@ def _own_columns(table: Table, target: str, rows: Longs) -> list[str]:
     return [name for name, keep in zip(table.names, wanted, strict=True) if keep or name == target]
 
 
-def _check_features(schema: Schema, job: Job) -> None:
+def check_features(schema: Schema, source: str) -> None:
+    """Refuse a schema with no features, or with too many."""
     if sum(schema.shape) > limits.FEATURES:
         raise StreamfoldError(
-            f"{job.source} has {sum(schema.shape):,} features; the limit is {limits.FEATURES:,}."
+            f"{source} has {sum(schema.shape):,} features; the limit is {limits.FEATURES:,}."
         )
     if not any(schema.shape):
         reasons = [f" {shown(name)} {why}." for name, why in list(schema.left_out.items())[:5]]
-        raise StreamfoldError(
-            f"{job.source} has no features to predict {shown(schema.target)} from."
-            + "".join(reasons)
+        raise StreamfoldError(f"{source} has no features to predict from." + "".join(reasons))
+
+
+def _with_warnings(schema: Schema, table: Table, job: Job, rows: Longs) -> Schema:
+    """Flag a target that was probably not meant, and features that give it away."""
+    target, flagged = schema.target, dict(schema.flagged)
+    if target not in table.columns:
+        return schema
+    labels = take_coded(read_names(table, schema, target), rows)
+    if job.target is None and target.lower() not in _TARGET_NAMES:
+        for name in table.names:
+            if name.lower() in _TARGET_NAMES:
+                flagged[target] = f"is predicted, as the last column; or use --target {shown(name)}"
+    if len(labels.names) == 1 and job.unlabelled is None and job.labels is None:
+        flagged[target] = (
+            f"is the target, but has only one class, {shown(labels.names[0])}, in the first "
+            f"{len(rows):,} rows; --target names another column"
         )
-
-
-def _listed(names: list[str]) -> str:
-    return ", ".join(map(shown, names[:30])) + (", …" if len(names) > 30 else "")
+    numeric = [name for name in schema.numeric if name in table.columns]
+    columns = dict(zip(numeric, read_numbers(table, numeric, schema.missing)[rows].T, strict=True))
+    columns |= {name: read_names(table, schema, name).codes[rows] for name in schema.nominal}
+    test = LeakTest(labels.codes)
+    flagged |= {name: LEAK for name, values in columns.items() if test.is_leak(values)}
+    return msgspec.structs.replace(schema, flagged=flagged)

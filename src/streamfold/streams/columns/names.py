@@ -10,6 +10,7 @@ import numpy as np
 
 from streamfold.schemas import limits
 from streamfold.schemas.blocks import MISSING, Coded
+from streamfold.schemas.features import Schema
 
 # "None" and "-" are not here: they are missing among numbers, but common as real categories.
 MISSING_NAMES = frozenset({"", "?", "na", "n/a", "#n/a", "<na>", "nan", "null", "\\n"})
@@ -19,18 +20,38 @@ _NUMBER = re.compile(r"[-+]?(0|[1-9]\d{0,39})(\.\d{0,40}([eE][-+]?\d\d?)?|[eE][-
 _EXACT = Context(prec=80)
 
 
-def class_name(text: str, keeps_na: bool = False) -> str | None:
-    """The name that a value stands for, or None if it is missing.
+def class_name(text: str, missing: frozenset[str] = MISSING_NAMES) -> str | None:
+    """Spell the name that a value stands for, or return None if it is one of the `missing` words.
 
     >>> [class_name(text) for text in ("1", "1.0", "True", " spam ", "007", "N/A")]
     ['1', '1', 'true', 'spam', '007', None]
     """
+    name = _spelling(text)
+    return None if name.lower() in missing else name
+
+
+def missing_words(schema: Schema, column: str) -> frozenset[str]:
+    """List the words that mean a missing value in a nominal column, in lower case."""
+    kept = (*schema.keeps.get(column, ()), *["na"] * (column in schema.keeps_na))
+    return _missing_words(kept, schema.missing)
+
+
+# Cached, since the cache of names compares equal sets faster if they are one object.
+@lru_cache(maxsize=64)
+def _missing_words(kept: tuple[str, ...], missing: tuple[str, ...]) -> frozenset[str]:
+    return MISSING_NAMES.difference(kept) | own_words(missing)
+
+
+@lru_cache(maxsize=16)
+def own_words(missing: tuple[str, ...]) -> frozenset[str]:
+    """Spell a job's words for a missing value as `class_name` compares them."""
+    return frozenset(_spelling(word).lower() for word in missing)
+
+
+def _spelling(text: str) -> str:
     name = unicodedata.normalize("NFC", text.strip())
-    lower = name.lower()
-    if lower in MISSING_NAMES and not (keeps_na and lower == "na"):
-        return None
-    if lower in ("true", "false"):
-        return lower
+    if name.lower() in ("true", "false"):
+        return name.lower()
     if number := _NUMBER.fullmatch(name):
         # An integer keeps every digit. Other numbers are rounded to float64, as in JSON.
         exact = repr(float(name)) if number[2] else name
@@ -42,9 +63,13 @@ _remembered_name = lru_cache(maxsize=1 << 16)(class_name)
 
 
 def canonical(texts: Coded, keeps_na: bool) -> Coded:
+    return merged_names(texts, MISSING_NAMES - {"na"} if keeps_na else MISSING_NAMES)
+
+
+def merged_names(texts: Coded, missing: frozenset[str]) -> Coded:
     """Merge the texts that spell one name, and drop those that mean missing."""
     names = [
-        (_remembered_name if len(text) < 64 else class_name)(text, keeps_na) for text in texts.names
+        (_remembered_name if len(text) < 64 else class_name)(text, missing) for text in texts.names
     ]
     if names == texts.names and len(set(names)) == len(names):
         return texts

@@ -6,8 +6,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from streamfold.schemas.arrays import Longs
-from streamfold.schemas.blocks import MISSING, Coded, Origins, PackedBlock, Strings
+from streamfold.schemas.blocks import MISSING, NO_TIME, Coded, Origins, PackedBlock, Strings
 from streamfold.schemas.ragged import concat_ragged, take_ragged
+
+# A block's optional arrays, and the value of a row whose block has none.
+_ARRAYS = {"weights": 1.0, "lines": 0, "times": NO_TIME, "label_times": NO_TIME, "keys": 0}
+_COUNTS = ("tombstones", "deletes", "lost", "late")
 
 
 def take(block: PackedBlock, rows: Longs) -> PackedBlock:
@@ -17,10 +21,9 @@ def take(block: PackedBlock, rows: Longs) -> PackedBlock:
         categories=[take_coded(column, rows) for column in block.categories],
         words=take_ragged(block.words, rows),
         labels=take_coded(block.labels, rows),
-        weights=None if block.weights is None else block.weights[rows],
         ids=None if block.ids is None else take_ragged(block.ids, rows),
         origins=None if block.origins is None else take_origins(block.origins, rows),
-        lines=None if block.lines is None else block.lines[rows],
+        **{name: array[rows] for name in _ARRAYS if (array := getattr(block, name)) is not None},
     )
 
 
@@ -40,13 +43,19 @@ def concat(blocks: Sequence[PackedBlock]) -> PackedBlock:
         labels=_concat_coded([block.labels for block in blocks]),
         rejections=[rejection for block in blocks for rejection in block.rejections],
         unknown_keys=dict(sum((Counter(block.unknown_keys) for block in blocks), Counter())),
-        tombstones=sum(block.tombstones for block in blocks),
-        late=sum(block.late for block in blocks),
     )
-    if any(block.weights is not None for block in blocks):
-        joined.weights = np.concatenate(
-            [np.ones(len(block)) if block.weights is None else block.weights for block in blocks]
-        )
+    for name in _COUNTS:
+        setattr(joined, name, sum(getattr(block, name) for block in blocks))
+    for name, absent in _ARRAYS.items():
+        arrays = [getattr(block, name) for block in blocks]
+        if (like := next((array for array in arrays if array is not None), None)) is not None:
+            parts = [
+                np.full((len(block), *like.shape[1:]), absent, like.dtype)
+                if array is None
+                else array
+                for block, array in zip(blocks, arrays, strict=True)
+            ]
+            setattr(joined, name, np.concatenate(parts))
     if any(block.ids is not None for block in blocks):
         joined.ids = concat_ragged([block.ids or _no_ids(len(block)) for block in blocks])
     if origins := [block.origins for block in blocks if block.origins is not None]:
@@ -54,8 +63,6 @@ def concat(blocks: Sequence[PackedBlock]) -> PackedBlock:
         joined.origins = Origins(
             *(np.concatenate([getattr(part, name) for part in origins]) for name in fields)
         )
-    if lines := [block.lines for block in blocks if block.lines is not None]:
-        joined.lines = np.concatenate(lines)
     return joined
 
 

@@ -1,5 +1,6 @@
 """A table and a schema to a block: the one conversion for files, frames and topics."""
 
+import math
 import re
 from collections.abc import Sequence
 
@@ -10,19 +11,28 @@ from streamfold.schemas.arrays import Floats, Longs
 from streamfold.schemas.blocks import MISSING, Coded, PackedBlock, Strings, Words
 from streamfold.schemas.features import Schema
 from streamfold.schemas.messages import Rejection
-from streamfold.streams.columns.names import canonical
+from streamfold.streams.columns.names import merged_names, missing_words, own_words
 from streamfold.streams.columns.numbers import read_number
-from streamfold.streams.columns.packed_rows import take
+from streamfold.streams.columns.packed_rows import take, take_coded
 from streamfold.streams.columns.strings import strings_of
-from streamfold.streams.columns.table import Fault, Table, shown
+from streamfold.streams.columns.table import ROW_WEIGHT, Fault, Table, shown
+from streamfold.streams.columns.vectors import element_names
 from streamfold.streams.columns.words import hash_words
 
+NOT_ONE_VALUE = "a list or an object, where one value belongs"
 _LARGE = re.compile(r"[-+]?(inf|infinity|\d+(\.\d*)?(e\+?\d+)?)", re.I)
+
+
+def feature_columns(schema: Schema) -> list[str]:
+    """List the columns that features are read from. A vector is one column."""
+    elements = {name for vector in schema.vectors.items() for name in element_names(*vector)}
+    numeric = [name for name in schema.numeric if name not in elements]
+    return [*numeric, *schema.vectors, *schema.nominal, *schema.text]
 
 
 def used_columns(schema: Schema) -> list[str]:
     extras = [name for name in (schema.id, schema.weight) if name is not None]
-    return [*schema.numeric, *schema.nominal, *schema.text, schema.target, *extras]
+    return [*feature_columns(schema), schema.target, *extras]
 
 
 def pack(table: Table, schema: Schema) -> tuple[PackedBlock, dict[int, Fault]]:
@@ -30,36 +40,31 @@ def pack(table: Table, schema: Schema) -> tuple[PackedBlock, dict[int, Fault]]:
 
     A column that the table lacks is all missing.
     """
-    numeric = [name for name in schema.numeric if name in table.columns]
-    numbers = table.numbers(numeric)
-    faults = _out_of_range(table, numeric, numbers)
-    nominal = [_texts(table, name) for name in (*schema.nominal, schema.target)]
-    sizes = np.array([*(len(text.strip().encode()) for text in nominal[-1].names), 0])
+    numbers, faults = _numeric_features(table, schema)
+    classes = _texts(table, schema.target)
+    sizes = np.array([*(len(text.strip().encode()) for text in classes.names), 0])
     faults |= _too_long(
-        sizes[nominal[-1].codes], schema.target, "a class name", limits.CLASS_NAME_BYTES
+        sizes[classes.codes], schema.target, "a class name", limits.CLASS_NAME_BYTES
     )
     weights = ids = None
-    if schema.weight is not None and schema.weight in table.columns:
-        weights = table.numbers([schema.weight])[:, 0]
+    weight = schema.weight or (None if ROW_WEIGHT in schema.left_out else ROW_WEIGHT)
+    if weight is not None and weight in table.columns:
+        weights = read_numbers(table, [weight], schema.missing)[:, 0]
         weights = np.where(np.isnan(weights), 1.0, weights)
-        faults |= _bad_weights(table, schema.weight, weights)
+        faults |= _bad_weights(table, weight, weights)
     if schema.id is not None and schema.id in table.columns:
         ids = read_ids(table, schema.id)
         faults |= _too_long(np.diff(ids.starts), schema.id, "an id", limits.ID_BYTES)
-    for name in filter(table.columns.__contains__, used_columns(schema)):
-        misshapen = Fault("a list or an object, where one value belongs", name)
-        faults |= dict.fromkeys(table.compound(name).tolist(), misshapen)
+    for name in used_columns(schema):
+        if name in table.columns and name not in schema.vectors:
+            faults |= dict.fromkeys(table.compound(name).tolist(), Fault(NOT_ONE_VALUE, name))
     faults |= table.faults
 
-    *categories, labels = (
-        canonical(texts, name in schema.keeps_na)
-        for name, texts in zip((*schema.nominal, schema.target), nominal, strict=True)
-    )
     block = PackedBlock(
         numbers=numbers,
-        categories=categories,
+        categories=[read_names(table, schema, name) for name in schema.nominal],
         words=_words(table, schema.text),
-        labels=labels,
+        labels=merged_names(classes, missing_words(schema, schema.target)),
         weights=weights,
         ids=ids,
         lines=table.lines,
@@ -68,6 +73,44 @@ def pack(table: Table, schema: Schema) -> tuple[PackedBlock, dict[int, Fault]]:
         block = take(block, np.delete(np.arange(len(table)), list(faults)))
     block.unknown_keys = table.unknown_keys(faults)
     return block, dict(sorted(faults.items()))
+
+
+def read_names(table: Table, schema: Schema, column: str) -> Coded:
+    """Read a column as classes or categories."""
+    return merged_names(_texts(table, column), missing_words(schema, column))
+
+
+def read_numbers(table: Table, names: Sequence[str], missing: tuple[str, ...]) -> Floats:
+    """Read columns as numbers, with NaN for the job's own words for a missing value too."""
+    numbers = table.numbers(names)
+    if not missing:
+        return numbers
+    numbers[np.isin(numbers, missing_numbers(missing))] = np.nan
+    for place in np.flatnonzero(np.isinf(numbers).any(axis=0)).tolist():
+        rows = np.flatnonzero(np.isinf(numbers[:, place]))
+        words = merged_names(take_coded(table.texts(names[place]), rows), own_words(missing))
+        numbers[rows[words.codes == MISSING], place] = np.nan
+    return numbers
+
+
+def missing_numbers(missing: tuple[str, ...]) -> list[float]:
+    return list(filter(math.isfinite, map(read_number, missing)))
+
+
+def number_fault(text: str, column: str) -> Fault:
+    """Say why a value cannot be a numeric feature."""
+    text = text.strip()
+    if abs(read_number(text)) <= limits.MAGNITUDE:
+        problem = "is not a number with a decimal comma, as the others are"
+    elif _LARGE.fullmatch(text):
+        text, problem = f"{float(text):g}", f"is not between ±{limits.MAGNITUDE:g}"
+    else:
+        problem = "is not a number"
+    return Fault(f"{shown(text)} {problem}", column)
+
+
+def vector_fault(column: str, length: int) -> Fault:
+    return Fault(f"not a list of {length:,} numbers between ±{limits.MAGNITUDE:g}", column)
 
 
 def read_ids(table: Table, name: str) -> Strings:
@@ -87,6 +130,24 @@ def rejection(fault: Fault, record: bytes) -> Rejection:
     )
 
 
+def _numeric_features(table: Table, schema: Schema) -> tuple[Floats, dict[int, Fault]]:
+    present = [name for name in schema.numeric if name in table.columns]
+    numbers = read_numbers(table, present, schema.missing)
+    faults = _out_of_range(table, present, numbers)
+    if len(present) == len(schema.numeric):
+        return numbers, faults
+    place_of = {name: place for place, name in enumerate(schema.numeric)}.__getitem__
+    features = np.full((len(table), len(schema.numeric)), np.nan)
+    features[:, list(map(place_of, present))] = numbers
+    for name, length in schema.vectors.items():
+        if name in table.columns:
+            matrix, misfits = table.number_lists(name).matrix(length)
+            matrix[np.isin(matrix, missing_numbers(schema.missing))] = np.nan
+            features[:, list(map(place_of, element_names(name, length)))] = matrix
+            faults |= dict.fromkeys(misfits.tolist(), vector_fault(name, length))
+    return features, faults
+
+
 def _out_of_range(table: Table, names: Sequence[str], numbers: Floats) -> dict[int, Fault]:
     # Fast path: fmax and fmin skip NaN, and allocate nothing.
     highest = np.fmax.reduce(numbers, axis=None, initial=0)
@@ -94,17 +155,10 @@ def _out_of_range(table: Table, names: Sequence[str], numbers: Floats) -> dict[i
         return {}
     rows, places = np.divmod(np.flatnonzero(np.abs(numbers) > limits.MAGNITUDE), len(names))
     rows, firsts = np.unique(rows, return_index=True)
-    faults = {}
-    for row, place in zip(rows.tolist(), places[firsts].tolist(), strict=True):
-        text = table.text(names[place], row).strip()
-        if abs(read_number(text)) <= limits.MAGNITUDE:
-            problem = "is not a number with a decimal comma, as the others are"
-        elif _LARGE.fullmatch(text):
-            text, problem = f"{float(text):g}", f"is not between ±{limits.MAGNITUDE:g}"
-        else:
-            problem = "is not a number"
-        faults[row] = Fault(f"{shown(text)} {problem}", names[place])
-    return faults
+    return {
+        row: number_fault(table.text(names[place], row), names[place])
+        for row, place in zip(rows.tolist(), places[firsts].tolist(), strict=True)
+    }
 
 
 def _bad_weights(table: Table, name: str, weights: Floats) -> dict[int, Fault]:

@@ -1,7 +1,7 @@
 """A batch of rows whose columns have names but no types yet. Every reader gives these."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import cached_property
@@ -9,15 +9,27 @@ from typing import NamedTuple
 
 import polars as pl
 
+from streamfold.errors import StreamfoldError
 from streamfold.schemas import limits
 from streamfold.schemas.arrays import Flags, Floats, Longs
 from streamfold.schemas.blocks import Coded
+from streamfold.streams.columns.vectors import NumberLists
 
 # A table has at most about this many rows, and this many cells however wide its rows are.
 TABLE_ROWS = 1 << 15
 TABLE_CELLS = 1 << 22
+# A table ends once its text takes this many bytes.
+TABLE_BYTES = 1 << 22
+# A reader's sample has this many rows, so that inference has enough even if half are bad.
+SAMPLE_ROWS = 2 * limits.INFERENCE_ROWS
 # Why a column is left out if inference saw nothing in it.
 NO_VALUES = "has no values in the first rows; to use it, say whether it is numeric or nominal"
+# The column of weights that a format gives its rows, as ARFF does. It is the default `weight`.
+ROW_WEIGHT = "{weight}"
+
+
+class NoRowsError(StreamfoldError):
+    """A file is empty, which is no error in one part of a folder."""
 
 
 class Kind(Enum):
@@ -43,9 +55,16 @@ class Table(ABC):
     # Rows that could not be parsed. Their values are placeholders.
     faults: dict[int, Fault] = field(default_factory=dict)
     lines: Longs | None = None
+    # Which file the rows are from, if the source has several.
+    file: str | None = None
     # Types that the format itself states.
     declared: Mapping[str, Kind] = field(default_factory=dict)
-    keeps_na: tuple[str, ...] = ()
+    # Column to the usual words for a missing value that the format declares or quotes as names.
+    keeps: Mapping[str, Collection[str]] = field(default_factory=dict)
+    # Columns that are no part of the data, such as the index of a pandas frame.
+    index: Collection[str] = ()
+    # Whether each record names its own columns, so that they have no order and may be absent.
+    keyed: bool = False
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -76,6 +95,13 @@ class Table(ABC):
     @abstractmethod
     def compound(self, name: str) -> Longs:
         """The rows in which the value is a list or an object."""
+
+    @abstractmethod
+    def number_lists(self, name: str) -> NumberLists: ...
+
+    @abstractmethod
+    def present(self, name: str) -> Flags:
+        """Flag the rows in which the value is not null."""
 
     @cached_property
     def columns(self) -> dict[str, int]:

@@ -1,19 +1,38 @@
-"""polars and pandas frames, (X, y) and Parquet files, as tables."""
+"""polars frames and Parquet files, as tables."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from itertools import pairwise
+from typing import Self
 
+import msgspec
 import numpy as np
 import polars as pl
 
 from streamfold.errors import StreamfoldError
 from streamfold.schemas import limits
+from streamfold.schemas.arrays import Longs
 from streamfold.schemas.features import Schema
-from streamfold.streams.columns.frame_table import FrameTable, as_text
-from streamfold.streams.columns.table import TABLE_ROWS, Kind, Table, shown, table_rows
+from streamfold.streams.columns.frame_table import FrameTable, coded
+from streamfold.streams.columns.names import MISSING_NAMES
+from streamfold.streams.columns.table import (
+    SAMPLE_ROWS,
+    TABLE_BYTES,
+    TOO_LARGE,
+    Kind,
+    NoRowsError,
+    Table,
+    table_rows,
+)
 
-_TABLE_BYTES = 1 << 26
+_SAMPLE_BYTES = 1 << 25
+# The size of a lazy frame's rows is judged from this many.
+_PROBE_ROWS = 16
+
+
+class _PandasMetadata(msgspec.Struct):
+    # A stored column's name, or an object for a range that is not stored.
+    index_columns: list[object] = []
 
 
 class FrameReader:
@@ -23,128 +42,110 @@ class FrameReader:
         self, batches: Callable[[], Iterable[pl.DataFrame]], rows: int | None, name: str
     ) -> None:
         self._batches, self._rows, self._name = batches, rows, name
+        self._index: Collection[str] = ()
         self._done = 0
 
     @classmethod
-    def of_frame(cls, frame: pl.DataFrame | pl.LazyFrame, name: str) -> "FrameReader":
+    def of_frame(cls, frame: pl.DataFrame | pl.LazyFrame, name: str) -> Self:
         if isinstance(frame, pl.DataFrame):
             return cls(lambda: [frame], frame.height, name)
-        return cls(lambda: frame.collect_batches(chunk_size=TABLE_ROWS), None, name)
+        return cls(lambda: _batches(frame), None, name)
 
     @classmethod
-    def of_parquet(cls, source: str | bytes, name: str) -> "FrameReader":
+    def of_file(cls, source: str | bytes, name: str, is_parquet: bool) -> Self:
+        """Open a Parquet or Arrow file, given as its path or its content."""
         with _reading(name):
-            frame = pl.scan_parquet(source, glob=False)
+            frame = (pl.scan_parquet if is_parquet else pl.scan_ipc)(source, glob=False)
             reader = cls.of_frame(frame, name)
             reader._rows = frame.select(pl.len()).collect().item()
+            if is_parquet and (stored := pl.read_parquet_metadata(source).get("pandas")):
+                index = msgspec.json.decode(stored, type=_PandasMetadata).index_columns
+                reader._index = [column for column in index if isinstance(column, str)]
         return reader
 
     def sample(self) -> Table:
-        parts: list[pl.DataFrame] = []
+        parts, rows, size = [], 0, 0.0
         for part in self._parts():
             parts.append(part)
-            if sum(map(len, parts)) >= min(2 * limits.INFERENCE_ROWS, _capacity(part)):
+            rows, size = rows + part.height, size + part.estimated_size()
+            if rows >= min(SAMPLE_ROWS, table_rows(part.width)) or size > _SAMPLE_BYTES:
                 break
         if not parts:
-            raise StreamfoldError(f"{self._name} has no rows.")
-        return _table(pl.concat(parts).head(2 * limits.INFERENCE_ROWS), 0)
+            raise NoRowsError(f"{self._name} has no rows.")
+        table = frame_table(pl.concat(parts).head(SAMPLE_ROWS))
+        table.index, table.keeps = self._index, declared_words(table)
+        return table
 
     def tables(self, schema: Schema | None) -> Iterator[Table]:
         for part in self._parts():
             self._done += part.height
-            yield _table(part, self._done - part.height)
+            yield frame_table(part, self._done - part.height)
 
     def progress(self) -> float | None:
         return self._done / self._rows if self._rows else None
 
+    def close(self) -> None:
+        """polars opens and closes the file."""
+
     def _parts(self) -> Iterator[pl.DataFrame]:
         with _reading(self._name):
             for batch in self._batches():
-                yield from batch.iter_slices(_capacity(batch))
+                for part in batch.iter_slices(table_rows(batch.width)):
+                    chunks = _row_bytes(part).cumsum() // TABLE_BYTES
+                    cuts = [0, *(np.flatnonzero(np.diff(chunks)) + 1).tolist(), part.height]
+                    yield from (part[start:stop] for start, stop in pairwise(cuts))
 
 
-@contextmanager
-def _reading(name: str) -> Iterator[None]:
-    try:
-        yield
-    except (pl.exceptions.PolarsError, OSError) as error:
-        raise StreamfoldError(f"Cannot read {name}: {str(error).splitlines()[0]}") from None
-
-
-def _capacity(frame: pl.DataFrame) -> int:
-    by_size = _TABLE_BYTES * frame.height // max(1, int(frame.estimated_size()))
-    return min(table_rows(frame.width), 1 + by_size)
-
-
-def _table(frame: pl.DataFrame, before: int) -> FrameTable:
+def frame_table(frame: pl.DataFrame, before: int = 0) -> FrameTable:
+    """Make a table of a frame that follows `before` rows. A struct's fields become columns."""
     frame = pl.DataFrame([part for column in frame.iter_columns() for part in _flat(column)])
     categories = frame.select(pl.selectors.categorical() | pl.selectors.enum()).columns
+    too_large = np.flatnonzero(_row_bytes(frame) > limits.RECORD_BYTES)
     return FrameTable(
         names=frame.columns,
+        faults=dict.fromkeys(too_large.tolist(), TOO_LARGE),
         lines=np.arange(before + 1, before + frame.height + 1),
         declared=dict.fromkeys(categories, Kind.NOMINAL),
         frame=frame,
     )
 
 
-def as_frame(data: Any, target: str | None) -> pl.DataFrame | pl.LazyFrame:
-    """Convert a frame, an array or (X, y) to polars. y becomes the last column."""
-    if isinstance(data, tuple) and len(data) == 2:
-        features = as_frame(data[0], None).lazy().collect()
-        name = getattr(data[1], "name", None)
-        labels = _column(target or (name if name and isinstance(name, str) else "y"), data[1])
-        if len(labels) != features.height:
-            raise StreamfoldError(f"X has {features.height:,} rows, but y has {len(labels):,}.")
-        if labels.name in features.columns:
-            raise StreamfoldError(f"X has the column {shown(labels.name)}, which is the target.")
-        return features.hstack([labels])
-    if isinstance(data, pl.DataFrame | pl.LazyFrame):
-        return data
-    if hasattr(data, "iloc") and hasattr(data, "columns"):
-        names = [str(name) for name in data.columns]
-        if len(set(names)) < len(names):
-            raise StreamfoldError("Two columns of the frame have one name. Rename one of them.")
-        return pl.DataFrame([_column(name, data.iloc[:, at]) for at, name in enumerate(names)])
-    if hasattr(data, "toarray"):
-        data = data.toarray()
-    array = data if isinstance(data, np.ndarray) else np.array(data, dtype=object)
-    if array.ndim != 2:
-        raise StreamfoldError(
-            f"Expected a path, a pandas or polars frame, or (X, y) with X a table; "
-            f"got {type(data).__name__} with {array.ndim} dimensions."
-        )
-    # Padded, so that the order by name is the order of the columns.
-    digits = len(str(array.shape[1] - 1))
-    return pl.DataFrame([_column(f"x{at:0{digits}}", column) for at, column in enumerate(array.T)])
+def declared_words(table: FrameTable) -> dict[str, frozenset[str]]:
+    """Find the usual words for a missing value that categorical columns declare, for `keeps`."""
+    words = {}
+    for name in table.declared:
+        column = table.frame.to_series(table.columns[name])
+        names = coded(column if column.dtype == pl.Enum else table.strings(name)).names
+        words[name] = MISSING_NAMES.intersection(name.strip().lower() for name in names) - {""}
+    return words
 
 
-def _column(name: str, values: Any) -> pl.Series:
-    """Convert a column. polars itself would need pyarrow, and refuses mixed types."""
-    if isinstance(values, pl.Series):
-        return values.alias(name)
-    kind = getattr(values, "dtype", None)
-    if str(kind) == "category":
-        categories = as_text(_column(name, values.cat.categories.to_series()))
-        codes = pl.Series(values.cat.codes.to_numpy()).replace(-1, None)
-        return categories.gather(codes).cast(pl.Categorical)
-    if hasattr(values, "isna") and not (isinstance(kind, np.dtype) and kind.kind in "biufMm"):
-        values = values.astype(object).to_numpy(na_value=None)
-    array = np.asarray(values) if hasattr(values, "shape") else np.array(values, dtype=object)
-    if array.ndim == 2 and array.shape[1] == 1:
-        array = array[:, 0]
-    if array.ndim != 1:
-        raise StreamfoldError(
-            f"{shown(name)} must have one value a row, not the shape {array.shape}."
-        )
-    if array.dtype.kind in "Mm":
-        array = array.astype(f"{array.dtype.kind}8[us]")
-    if array.dtype != object:
-        return pl.Series(name, array)
-    items = array.tolist()
-    kinds = set(map(type, items)) - {type(None)}
-    if kinds <= {int, float} or kinds <= {dict} or kinds in ({str}, {bool}, {list}):
-        return pl.Series(name, items, pl.Float64 if float in kinds else None, strict=False)
-    return pl.Series(name, [None if item is None else str(item) for item in items], pl.String)
+@contextmanager
+def _reading(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (pl.exceptions.PolarsError, OSError, msgspec.DecodeError) as error:
+        raise StreamfoldError(f"Cannot read {name}: {str(error).splitlines()[0]}") from None
+
+
+def _batches(frame: pl.LazyFrame) -> Iterable[pl.DataFrame]:
+    probe = frame.head(_PROBE_ROWS).collect()
+    by_size = 1 + TABLE_BYTES // max(1, int(_row_bytes(probe).max(initial=0)))
+    return frame.collect_batches(chunk_size=min(table_rows(probe.width), by_size))
+
+
+def _row_bytes(frame: pl.DataFrame) -> Longs:
+    """Measure each row's strings and lists. `table_rows` bounds the values of fixed size."""
+    sizes = np.zeros(frame.height, np.int64)
+    for column in (part for whole in frame.iter_columns() for part in _flat(whole)):
+        if column.dtype in (pl.String, pl.Binary):
+            lengths = column.cast(pl.Binary).bin.size()
+        elif column.dtype in (pl.List, pl.Array):
+            lengths = 8 * (column.list.len() if column.dtype == pl.List else column.arr.len())
+        else:
+            continue
+        sizes += (lengths.fill_null(0) if lengths.has_nulls() else lengths).to_numpy()
+    return sizes
 
 
 def _flat(column: pl.Series) -> Iterator[pl.Series]:

@@ -27,14 +27,18 @@ _UNPACKERS: dict[bytes, Any] = {
 class TextBuffer:
     """Holds whole lines in `lines`, starting at line number `line` of the file."""
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, content: bytes | None = None) -> None:
+        """Open a file, or `-`. Given its content, `path` is only a name."""
         self.name = "standard input" if path == "-" else path
         self.lines, self.line, self.ended = b"", 1, False
         self._rest, self._size, self._done = b"", 0, 0
         self._opened = ExitStack()
         try:
-            if path == "-":
-                self._file: Any = sys.stdin.buffer
+            if content is not None:
+                self._file: Any = io.BufferedReader(io.BytesIO(content))
+                self._size = len(content)
+            elif path == "-":
+                self._file = sys.stdin.buffer
             else:
                 self._file = self._opened.enter_context(Path(path).expanduser().open("rb"))
                 self._size = Path(path).expanduser().stat().st_size

@@ -1,8 +1,9 @@
-"""How a CSV file is laid out: its delimiter, its header and its decimal mark."""
+"""How a CSV file is laid out: its delimiter, its header and its index."""
 
 import math
-import re
 from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
 from functools import cache
 from itertools import dropwhile, pairwise
 from typing import NamedTuple
@@ -13,25 +14,19 @@ from streamfold.errors import StreamfoldError
 from streamfold.schemas import limits
 from streamfold.schemas.arrays import Flags, Floats
 from streamfold.schemas.job import Job
-from streamfold.streams.columns.inference import first_rows
 from streamfold.streams.columns.names import class_name
 from streamfold.streams.columns.numbers import Notation, read_number
-from streamfold.streams.columns.packed_rows import take_coded
-from streamfold.streams.columns.table import Fault, Table, shown
+from streamfold.streams.columns.table import Fault, shown
 from streamfold.streams.formats.csv.delimited import Dialect, Lines
-from streamfold.streams.formats.readers import DelimitedReader
+from streamfold.streams.formats.csv.delimited_reader import DelimitedReader
+from streamfold.streams.formats.csv.spelling import with_spelling
 from streamfold.streams.formats.text_buffer import TextBuffer
 
 _DELIMITERS = "\t;|, "
 _ROWS = 200
 _HEAD_CELLS = 2_000
 _TITLE_ROWS = 30
-# In 1,234 and 1.234 the mark may be a decimal mark or a thousands separator.
-_OPEN = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")
-_MARKED = {
-    Notation.POINT: re.compile(r"[-+−]?([\d,'\s]*\.\d+([eE][-+]?\d+)?|\d{1,3}(,\d{3}){2,})"),
-    Notation.COMMA: re.compile(r"[-+−]?([\d.'\s]*,\d+([eE][-+]?\d+)?|\d{1,3}(\.\d{3}){2})"),
-}
+_DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 
 
 class _HeadRow(NamedTuple):
@@ -58,11 +53,19 @@ class _Head:
     def column(self, column: int, first: int) -> list[str]:
         return [cells[column] for cells in self.cells[first:]]
 
+    def recurring(self, first: int) -> dict[int, set[str]]:
+        """Find the columns that repeat a few values from row `first` on, and those values."""
+        columns = map(set, zip(*self.cells[first:], strict=True))
+        most = (len(self.cells) - first) / 4
+        return {at: values for at, values in enumerate(columns) if len(values) <= most}
+
 
 def csv_reader(text: TextBuffer, job: Job) -> DelimitedReader:
     text.decoded(len(text.lines), lines=limits.INFERENCE_ROWS)
     lines = Lines(text.lines, ended=True, most=10 * _ROWS)
-    dialect, width = _dialect(lines)
+    dialect, width = _dialect(
+        lines, _DELIMITERS if job.delimiter is None else _checked(job.delimiter)
+    )
     if width > 2 * limits.FEATURES:
         raise StreamfoldError(
             f"{text.name} has {width:,} columns; the limit is {limits.FEATURES:,} features."
@@ -71,20 +74,50 @@ def csv_reader(text: TextBuffer, job: Job) -> DelimitedReader:
     if not head.rows:
         raise StreamfoldError(f"{text.name} has no rows that can be read as CSV.")
     row = _header_row(head, width)
-    if _is_header(head, row, job):
+    names, header, index = [""] * width, b"", []
+    if _is_header(head, row, job) if job.header is None else job.header:
         _, first, stop = head.rows[row]
         names, header = _names(head, row, text), lines.raw(first, stop)
+        index = _not_data(head, row, names)
         text.consume(lines.starts[stop], stop)
-    else:
-        names, header = _numbered([""] * width), b""
-    reader = DelimitedReader(text, dialect, names, header)
-    if job.decimal is not None:
-        reader.notations = dict.fromkeys(names, Notation[job.decimal.upper()])
-    elif dialect.delimiter == "," and b'"' not in text.lines:
-        reader.notations = dict.fromkeys(names, Notation.POINT)
-    else:
-        reader.notations = _notations(reader.sample(), dialect, job, text.name)
-    return reader
+    dialect = replace(dialect, is_row=_row_test(head, row + 1))
+    return with_spelling(DelimitedReader(text, dialect, _numbered(names), header, index=index), job)
+
+
+def _checked(delimiter: str) -> str:
+    found = _DELIMITER_NAMES.get(delimiter.lower(), delimiter)
+    if len(found.encode()) != 1 or found in '"\r\n' or found.isalnum():
+        raise StreamfoldError(
+            f"{shown(delimiter)} cannot be the delimiter. Give one ASCII sign, `tab` or `space`."
+        )
+    return found
+
+
+def _not_data(head: _Head, row: int, names: list[str]) -> list[str]:
+    """List the columns without a heading that come first, as an index, or hold a few notes."""
+    unnamed = [at for at, name in enumerate(names) if not name]
+    notes = [
+        at for at in unnamed if head.column(at, row + 1).count("") > (len(head.rows) - row) / 2
+    ]
+    return [f"column{at + 1}" for count, at in enumerate(unnamed) if at == count or at in notes]
+
+
+def _row_test(head: _Head, first: int) -> Callable[[list[str]], bool]:
+    """Make a test of whether cells have numbers and recurring words where the first rows do."""
+    numeric = _numeric_columns(head.numbers[first:])
+    words = head.recurring(first)
+
+    def is_row(cells: list[str]) -> bool:
+        if len(cells) != len(numeric):
+            return False
+        fits = [
+            math.isfinite(_any_number(cell)) if numeric[at] else cell.strip() in words[at]
+            for at, cell in enumerate(cells)
+            if (numeric[at] or at in words) and '"' not in cell and class_name(cell)
+        ]
+        return bool(fits) and all(fits)
+
+    return is_row
 
 
 def _first_rows(lines: Lines, dialect: Dialect) -> list[_HeadRow]:
@@ -99,11 +132,11 @@ def _first_rows(lines: Lines, dialect: Dialect) -> list[_HeadRow]:
     return rows
 
 
-def _dialect(lines: Lines) -> tuple[Dialect, int]:
+def _dialect(lines: Lines, delimiters: str) -> tuple[Dialect, int]:
     """The delimiter that cuts the most rows into one number of cells, and that number."""
-    best, best_share = (Dialect(","), 1), 0.0
+    best, best_share = (Dialect("," if "," in delimiters else delimiters), 1), 0.0
     start = lines.raw(0, min(_ROWS, lines.count))
-    for delimiter in _DELIMITERS:
+    for delimiter in delimiters:
         if ord(delimiter) not in start or (delimiter == " " and best_share):
             continue
         rows = _first_rows(lines, Dialect(delimiter))
@@ -135,6 +168,9 @@ def _header_row(head: _Head, width: int) -> int:
     rows = head.rows
     count = min(_TITLE_ROWS, max(1, len(rows) - 1))
     filled = [sum(map(bool, cells)) for cells in head.cells]
+    # The levels of an index have no headings.
+    if filled[0] > 1 and all(head.cells[0][-filled[0] :]):
+        filled[0] = width
     numeric = _numeric_columns(head.numbers[min(count, len(rows) // 2) :])
     full = [row for row in range(count) if filled[row] > width / 2 and rows[row].extent <= width]
     for row, following in pairwise(full):
@@ -158,7 +194,9 @@ def _is_header(head: _Head, row: int, job: Job) -> bool:
     if words:
         return bool(words > 1 or words * 2 >= numeric.sum() or not label_recurs or numeric[-1])
     if not numeric.any():
-        return not label_recurs
+        # Names are not among their columns' values, though one may be, such as fraud.
+        are_new = [cells[at] not in words for at, words in head.recurring(row + 1).items()]
+        return 2 * sum(are_new) >= len(are_new) if are_new else not label_recurs
     # Numbers can be names too: 0, 1, 2 as pandas writes them, or years before a new word.
     named = numbers[np.isfinite(numbers)]
     if len(named) > 2 and named[0] in (0, 1) and (np.diff(named) == 1).all():
@@ -181,8 +219,7 @@ def _names(head: _Head, row: int, text: TextBuffer) -> list[str]:
             )
         # R writes the rows' own names first, with no heading.
         names = ["", *names[:-1]]
-    names = _numbered(names)
-    name, count = Counter(names).most_common(1)[0]
+    name, count = Counter(_numbered(names)).most_common(1)[0]
     if count > 1:
         raise StreamfoldError(
             f"The header of {text.name}, on line {head.rows[row].first + 1}, has {shown(name)} "
@@ -193,36 +230,3 @@ def _names(head: _Head, row: int, text: TextBuffer) -> list[str]:
 
 def _numbered(names: list[str]) -> list[str]:
     return [name or f"column{number}" for number, name in enumerate(names, 1)]
-
-
-def _notations(sample: Table, dialect: Dialect, job: Job, file: str) -> dict[str, Notation]:
-    rows = first_rows(sample, sample.faults)
-    shown_marks: dict[str, Notation] = {}
-    undecided: dict[str, str] = {}
-    for name in sample.names:
-        texts = take_coded(sample.texts(name), rows).names[:_ROWS]
-        votes = Counter(
-            notation
-            for text in texts
-            for notation, pattern in _MARKED.items()
-            if pattern.fullmatch(text) and not _OPEN.fullmatch(text)
-        )
-        if votes:
-            shown_marks[name] = votes.most_common(1)[0][0]
-        elif name not in (*job.ignore, *job.nominal, *job.text):
-            for text in filter(_OPEN.fullmatch, texts):
-                if "," in text or dialect.delimiter == ";":
-                    undecided.setdefault(name, text)
-    marks = set(shown_marks.values())
-    if undecided and len(marks) != 1:
-        name, text = next(iter(undecided.items()))
-        raise StreamfoldError(
-            f"In {file}, {shown(text)} in the column {shown(name)} may have three decimals or a "
-            "thousands separator, and the other numbers do not tell. Say which with "
-            "--decimal point or --decimal comma."
-        )
-    if len(marks) == 1:
-        usual = marks.pop()
-    else:
-        usual = Notation.PLAIN if marks or dialect.delimiter != "," else Notation.POINT
-    return dict.fromkeys(sample.names, usual) | shown_marks

@@ -7,7 +7,7 @@ first, and the few that are not plainly right are read, and written again, by th
 import csv
 import re
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -15,6 +15,7 @@ import numpy as np
 
 from streamfold.schemas import limits
 from streamfold.schemas.arrays import Bytes, Flags, Longs
+from streamfold.streams.columns.names import MISSING_NAMES
 from streamfold.streams.columns.table import NOT_UTF8, TOO_LARGE, Fault
 
 OPEN_QUOTE = Fault("a quote is opened and never closed")
@@ -31,6 +32,17 @@ class Dialect:
     special: bytes = b""
     # Reads such a line in place of the csv module.
     split: Callable[[str], list[str] | Fault] | None = None
+    # Tells whether a line, split at every delimiter, looks like the file's other rows.
+    is_row: Callable[[list[str]], bool] | None = None
+
+    def without_bare(self, words: Collection[str], text: bytes) -> bytes:
+        """Empty the cells that hold one of these words, in any case, without quotes."""
+        if not words:
+            return text
+        listed, gap = "|".join(map(re.escape, words)), re.escape(self.delimiter)
+        cell = rf"(?<![^{gap}\n]) *(?:{listed}) *?(?![^{gap}\r\n])"
+        quoted = f"{self.quote}[^{self.quote}]*{self.quote}"
+        return re.sub(f"({quoted})|{cell}".encode(), rb"\1", text, flags=re.I)
 
 
 class Lines:
@@ -51,7 +63,7 @@ class Lines:
         first = self.raw(line, line + 1).decode(errors="surrogateescape")
         if dialect.split is not None:
             cells, taken = dialect.split(first), 1
-        elif found := self._csv_cells(line, first, dialect.delimiter):
+        elif found := self._csv_cells(line, first, dialect):
             cells, taken = found
         else:
             return None
@@ -60,7 +72,7 @@ class Lines:
         return NOT_UTF8 if _UNDECODED.search("".join(cells)) else [*map(str.strip, cells)], taken
 
     def _csv_cells(
-        self, line: int, first: str, delimiter: str
+        self, line: int, first: str, dialect: Dialect
     ) -> tuple[list[str] | Fault, int] | None:
         wants_more = False
 
@@ -74,16 +86,26 @@ class Lines:
             wants_more = not self.ended
 
         try:
-            return _csv_row(following(), delimiter, strict=True)
+            cells, taken = _csv_row(following(), dialect.delimiter, strict=True)
+            if taken == 1 or not self._are_rows(line, line + taken, dialect):
+                return cells, taken
         except csv.Error:
             if wants_more:
                 return None
         # Text may follow a closing quote, if that leaves no quote open: "Hi" she said.
         try:
-            cells, _ = _csv_row([first], delimiter, strict=False)
+            cells, _ = _csv_row([first], dialect.delimiter, strict=False)
         except csv.Error:
             return Fault("has a carriage return outside quotes"), 1
         return OPEN_QUOTE if cells[-1].endswith("\n") else cells, 1
+
+    def _are_rows(self, first: int, stop: int, dialect: Dialect) -> bool:
+        """Tell whether a row of several lines is plainly whole rows between two stray quotes."""
+        if dialect.is_row is None:
+            return False
+        lines = filter(str.strip, self.raw(first, stop).decode(errors="replace").split("\n"))
+        fits = [dialect.is_row(line.split(dialect.delimiter)) for line in lines]
+        return sum(fits) > 2 / 3 * len(fits)
 
 
 def _csv_row(lines: Iterable[str], delimiter: str, strict: bool) -> tuple[list[str], int]:
@@ -129,9 +151,18 @@ def regular_rows(lines: Lines, dialect: Dialect, width: int) -> RegularRows:
             cells = Fault(f"has {len(cells)} {'values' if cells[1:] else 'value'}, not {width}")
         if isinstance(cells, Fault):
             faults[line], cells = cells, [""] * width
-        written = (
+        written = [
             cell and quote + cell.replace(quote, 2 * quote) + quote for cell in cells[:width]
-        )
+        ]
+        if dialect.split is None and not MISSING_NAMES.isdisjoint(
+            map(str.lower, filter(None, cells))
+        ):
+            # NA must not gain quotes, which would make it a name.
+            raw = lines.raw(line, done).decode(errors="replace")
+            written = [
+                cell if cell.lower() in MISSING_NAMES and quoted not in raw else quoted
+                for cell, quoted in zip(cells, written, strict=False)
+            ]
         parts.append((delimiter.join(written) + "\n").encode())
     firsts, used = np.flatnonzero(starts_row), max(done, end)
     rest = memoryview(lines.text)[lines.starts[done] : lines.starts[used]]

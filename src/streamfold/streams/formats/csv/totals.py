@@ -2,9 +2,11 @@
 
 import re
 
+import numpy as np
 import polars as pl
 
-from streamfold.streams.columns.frame_table import FrameTable
+from streamfold.schemas.arrays import Longs
+from streamfold.streams.formats.csv.delimited import Lines
 
 _WORD = re.compile(r"(?i)^\s*(?:(?:grand )?totals?|sum):?\s*$")
 _FEWEST_ROWS = 3
@@ -17,20 +19,27 @@ class TotalsRow:
         self._rows = 0
         self._words: set[str] = set()
 
-    def could_end(self, table: FrameTable) -> bool:
-        """Whether the table's last row is one, provided that no row follows it."""
-        first = table.frame.to_series()
+    def could_end(self, first: pl.Series) -> bool:
+        """Tell from a table's first column whether its last row is one, if no row follows."""
         if first.dtype != pl.String or not len(first) or self._rows + len(first) < _FEWEST_ROWS:
             return False
         last = first[-1] or ""
         return bool(_WORD.match(last)) and last not in self._words | _words(first[:-1])
 
-    def remember(self, table: FrameTable) -> None:
-        self._rows += len(table)
-        self._words |= _words(table.frame.to_series())
+    def remember(self, first: pl.Series, lines: Lines, row_lines: Longs) -> None:
+        self._rows += len(first)
+        if first.dtype != pl.String:
+            return
+        # Fast path: search only the rows that start with a space, or with to, su or gr.
+        data, starts = np.frombuffer(lines.text, np.uint8), lines.starts[row_lines]
+        starts += (data[starts] == ord('"')) | (data[starts] == ord("'"))
+        one, two = data[starts] | 0x20, data.take(starts + 1, mode="clip") | 0x20
+        likely = one < ord("0")
+        for a, b in (b"to", b"su", b"gr"):
+            likely |= (one == a) & (two == b)
+        if likely.any():
+            self._words |= _words(first.filter(likely))
 
 
 def _words(column: pl.Series) -> set[str]:
-    if column.dtype != pl.String:
-        return set()
     return set(column.filter(column.str.contains(_WORD.pattern)).unique())

@@ -10,9 +10,11 @@ import numpy as np
 import polars as pl
 
 from streamfold.schemas.job import Job
-from streamfold.streams.columns.inference import declared_kinds, first_rows, profiles
+from streamfold.schemas.ragged import starts_of
+from streamfold.streams.columns.inference import first_rows, profiles
 from streamfold.streams.columns.numbers import read_number
 from streamfold.streams.columns.packed_rows import take_coded
+from streamfold.streams.columns.roles import declared_kinds
 from streamfold.streams.columns.table import Kind, Table
 from streamfold.streams.formats.json.json_table import JsonTable
 from streamfold.streams.sources import open_reader
@@ -40,12 +42,18 @@ def export_json(path: str, job: Job) -> Iterator[pl.Series]:
 def _writers(sample: Table, job: Job) -> dict[str, Writer]:
     kinds = {**sample.declared, **declared_kinds(job)}
     open_names = [name for name in sample.names if name not in kinds]
-    for name, profile in profiles(sample, open_names, first_rows(sample, sample.faults)):
+    rows = first_rows(sample, sample.faults)
+    for name, profile in profiles(sample, open_names, rows, job.missing):
         if profile.holds_numbers() and not sample.quoted(name).any():
             kinds[name] = Kind.NUMERIC
     writers: dict[str, Writer] = {}
     for name in sample.names:
-        if name == job.id or kinds.get(name) == Kind.TEXT:
+        if name in sample.index and name not in {job.id, job.target, *declared_kinds(job)}:
+            # On a topic, nothing would say that it is an index.
+            continue
+        if sample.number_lists(name).usual_length(rows):
+            writers[name] = _vectors
+        elif name == job.id or kinds.get(name) == Kind.TEXT:
             writers[name] = partial(_strings, _json)
         elif kinds.get(name) != Kind.NUMERIC:
             writers[name] = partial(_strings, _category)
@@ -60,7 +68,8 @@ def _objects(table: Table, writers: dict[str, Writer]) -> pl.Series:
     # Columns are numbered, because polars reads a name such as ^a.*$ as a pattern.
     values, parts = {}, []
     for place, (name, write) in enumerate(writers.items()):
-        values[str(place)] = write(table, name)
+        absent = pl.repeat(None, len(table), dtype=pl.String, eager=True)
+        values[str(place)] = write(table, name) if name in table.columns else absent
         key = ("," if place else "{") + _json(name) + ":"
         parts += [pl.lit(key), pl.col(str(place)).fill_null("null")]
     joined = pl.concat_str([*parts, pl.lit("}")]).cast(pl.Binary)
@@ -84,6 +93,14 @@ def _numbers(table: Table, name: str) -> pl.Series:
     firsts = odd[np.unique(written.codes, return_index=True)[1]]
     spelled = list(map(_large_number, written.names, numbers[firsts].tolist()))
     return texts.scatter(odd, pl.Series(spelled).gather(written.codes))
+
+
+def _vectors(table: Table, name: str) -> pl.Series:
+    lengths, numbers = table.number_lists(name)
+    texts = pl.Series(numbers, nan_to_null=True).cast(pl.String).fill_null("null")
+    spans = pl.DataFrame({"start": starts_of(lengths.clip(0))[:-1], "size": lengths.clip(0)})
+    lists = pl.lit(texts).implode().list.slice("start", "size").list.join(",")
+    return spans.select(pl.when(pl.col("size") > 0).then(pl.format("[{}]", lists))).to_series()
 
 
 def _numeric_classes(table: Table, name: str) -> pl.Series:

@@ -21,6 +21,8 @@ from streamfold.schemas.features import Schema
 from streamfold.streams.columns.numbers import read_number
 from streamfold.streams.columns.packing import used_columns
 from streamfold.streams.columns.table import NO_VALUES, Fault, Table, table_rows
+from streamfold.streams.columns.values import text_of
+from streamfold.streams.columns.vectors import NumberLists, number_lists
 from streamfold.streams.formats.json.json_objects import Objects, decode_records, nested_objects
 
 # Of the keys outside the schema, a table names this many, and this much of each.
@@ -32,6 +34,7 @@ _PATH_LENGTH = 1000
 @dataclass(kw_only=True)
 class JsonTable(Table):
     records: list[bytes]
+    keyed: bool = True
     # Each column's decoded values. None is null or absent.
     values: dict[str, list[Any]] = field(default_factory=dict)
     unknown: dict[str, list[Any]] = field(default_factory=dict)
@@ -57,7 +60,7 @@ class JsonTable(Table):
     def strings(self, name: str) -> pl.Series:
         values = self.values[name]
         if not set(map(type, values)) <= {str, NoneType}:
-            values = list(map(_text, values))
+            values = list(map(text_of, values))
         return pl.Series(values, dtype=pl.String)
 
     def texts(self, name: str) -> Coded:
@@ -67,14 +70,14 @@ class JsonTable(Table):
             self._flat.add(name)
         # Python holds True, 1 and 1.0 equal, so values of mixed types are told apart as text.
         if len(kinds) > 1 or name not in self._flat:
-            values = list(map(_text, values))
+            values = list(map(text_of, values))
         distinct = [value for value in dict.fromkeys(values) if value is not None]
         numbers = {None: MISSING, **dict(zip(distinct, range(len(distinct)), strict=True))}
         codes = np.fromiter(map(numbers.__getitem__, values), np.int32, len(values))
-        return Coded(codes, [_text(value) or "" for value in distinct])
+        return Coded(codes, [text_of(value) or "" for value in distinct])
 
     def text(self, name: str, row: int) -> str:
-        return _text(self.values[name][row]) or ""
+        return text_of(self.values[name][row]) or ""
 
     def raw(self, row: int) -> bytes:
         return self.records[row]
@@ -87,6 +90,9 @@ class JsonTable(Table):
         if name in self._flat or set(map(type, values)).isdisjoint((list, dict)):
             return np.zeros(0, np.int64)
         return np.flatnonzero([type(value) in (list, dict) for value in values])
+
+    def number_lists(self, name: str) -> NumberLists:
+        return number_lists(self.values[name])
 
     def present(self, name: str) -> Flags:
         return np.array([value is not None for value in self.values[name]], np.bool_)
@@ -196,10 +202,4 @@ def _floats(values: list[float | None]) -> Floats:
 def _number(value: Any) -> float | None:
     if type(value) is int and abs(value) <= limits.MAGNITUDE:
         return value
-    return None if value is None else read_number(_text(value) or "")
-
-
-def _text(value: Any) -> str | None:
-    if value is None or type(value) in (list, dict):
-        return None
-    return str(value).lower() if type(value) is bool else str(value)
+    return None if value is None else read_number(text_of(value) or "")
