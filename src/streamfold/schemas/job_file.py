@@ -3,7 +3,6 @@
 import datetime
 import re
 import tomllib
-from numbers import Integral
 from pathlib import Path
 from typing import Any, get_origin, get_type_hints
 
@@ -64,8 +63,8 @@ def make_job(keys: dict[str, Any], where: str = "") -> Job:
 def _as_meant(key: str, value: Any) -> Any:
     """Allow `ignore = "id"` for a list of one, and `positive = 1` for the class "1"."""
     kind = _KINDS[key]
-    if isinstance(value, Integral) and not isinstance(value, bool):
-        value = int(value)
+    if hasattr(value, "tolist"):  # numpy's scalars and arrays, and pandas' columns
+        value = value.tolist()
     if key in _DURATION_KEYS and isinstance(value, str) and not is_duration(value):
         try:
             return _DURATION_KEYS[key](value)
@@ -73,8 +72,9 @@ def _as_meant(key: str, value: Any) -> Any:
             raise msgspec.ValidationError(
                 f"Expected a number, or a duration such as 90s, 15m, 4h or 7d - at `$.{key}`"
             ) from None
-    if get_origin(kind) is tuple and isinstance(value, str):
-        return [value]
+    if get_origin(kind) is tuple:
+        items = value if isinstance(value, list | tuple) else [value]
+        return [str(item) if isinstance(item, int | float) else item for item in items]
     if get_origin(kind) is dict and isinstance(value, dict):
         return {str(name): factor for name, factor in value.items()}
     if kind in (str, str | None) and isinstance(value, int | float | Path | datetime.date):
