@@ -17,6 +17,7 @@ Statistic = Literal[
     "ratio",
     "distinct",
     "label-rate",
+    "label-streak",
     "since-last",
     "hour",
     "weekday",
@@ -24,11 +25,13 @@ Statistic = Literal[
 
 NO_KEY = 0  # in place of the hash of a missing value
 OF_NUMBERS = ("sum", "mean", "deviation", "ratio")
+OF_LABELS = ("label-rate", "label-streak")
 # The keys that each statistic's SPEC must have.
 _KEYS: dict[str, tuple[str, ...]] = {
     "count": ("by", "over"),
     **dict.fromkeys((*OF_NUMBERS, "distinct"), ("of", "by", "over")),
     "label-rate": ("by", "over"),
+    "label-streak": ("by",),
     "since-last": ("by",),
 }
 _LONGEST = 10**14
@@ -42,7 +45,7 @@ class Derived(msgspec.Struct, frozen=True, omit_defaults=True):
     of: str | None = None
     over: int = 0  # the time constant of the decay, in milliseconds or in samples
     in_samples: bool = False
-    label: str | None = None  # the class of a label rate; by default, the positive one
+    label: str | None = None  # the class of a label rate or streak; by default, the positive one
 
     @property
     def name(self) -> str:
@@ -75,7 +78,7 @@ def parse_feature(spec: str) -> Derived:
     """
     statistic = spec_name(spec, _KEYS, "derived feature")
     settings, required = spec_settings(spec), _KEYS[statistic]
-    allowed = (*required, "class") if statistic == "label-rate" else required
+    allowed = (*required, "class") if statistic in OF_LABELS else required
     for key in settings:
         if key not in allowed:
             raise StreamfoldError(
