@@ -9,6 +9,7 @@ from streamfold.schemas.spec import spec_name, spec_options
 from streamfold.streams.generators.fixed_concepts import Agrawal, Led, Sea
 from streamfold.streams.generators.generator import Generator
 from streamfold.streams.generators.geometric import Hyperplane, RandomRbf
+from streamfold.streams.generators.payments import Payments
 from streamfold.streams.generators.simulated import Fraud, Topics
 
 GENERATORS: dict[str, type[Generator[Any]]] = {
@@ -18,6 +19,7 @@ GENERATORS: dict[str, type[Generator[Any]]] = {
     "rbf": RandomRbf,
     "led": Led,
     "fraud": Fraud,
+    "payments": Payments,
     "topics": Topics,
 }
 

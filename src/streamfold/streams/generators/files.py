@@ -55,6 +55,7 @@ def _write(frames: Iterator[pl.DataFrame], suffix: str, file: IO[bytes]) -> None
                 include_header=frame is first and suffix != ".arff",
                 separator="\t" if suffix == ".tsv" else ",",
                 quote_style="non_numeric" if quote else None,
+                null_value="?" if suffix == ".arff" else None,
             )
         file.write(text.encode())
 

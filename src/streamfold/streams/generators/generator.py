@@ -13,6 +13,8 @@ from streamfold.schemas.arrays import Floats, Longs
 from streamfold.schemas.spec import Options
 
 TARGET = "class"
+# In a stream with event time: when a sample happened, and when its label became known.
+TIME, LABEL_TIME = "time", "reported"
 _BATCH_ROWS = 1 << 14
 _BATCH_CELLS = 1 << 20
 
