@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from streamfold.errors import StreamfoldError
 from streamfold.schemas import limits
 from streamfold.schemas.arrays import Longs
-from streamfold.schemas.blocks import NO_TIME
+from streamfold.schemas.blocks import MISSING, NO_TIME, Coded, PackedBlock
 from streamfold.schemas.derived import NO_KEY, OF_LABELS, OF_NUMBERS, Derived, parse_feature
 from streamfold.schemas.durations import milliseconds
 from streamfold.schemas.features import Schema
@@ -87,6 +87,25 @@ def resumed_schema(stored: Schema, job: Job, table: Table | None = None) -> Sche
     if table is not None:
         rows = np.delete(np.arange(len(table)), list(table.faults))[: limits.INFERENCE_ROWS]
     return _extended(schema, job, table, rows)
+
+
+def widen_block(block: PackedBlock, stored: Schema, schema: Schema) -> PackedBlock:
+    """Give a block of the stored schema the columns that `resumed_schema` added, all missing."""
+    numbers = np.full((len(block), len(schema.numeric)), np.nan)
+    place_of = {name: place for place, name in enumerate(schema.numeric)}
+    numbers[:, [place_of[name] for name in stored.numeric]] = block.numbers
+    known = dict(zip(stored.nominal, block.categories, strict=True))
+    missing = Coded(np.full(len(block), MISSING, np.int32), [])
+    keys = np.full((len(block), len(schema.keys)), NO_KEY, np.int64)
+    if block.keys is not None:
+        # New keys come last.
+        keys[:, : len(stored.keys)] = block.keys
+    return replace(
+        block,
+        numbers=numbers,
+        categories=[known.get(name, missing) for name in schema.nominal],
+        keys=keys if schema.keys else None,
+    )
 
 
 def _extended(schema: Schema, job: Job, table: Table | None, rows: Longs) -> Schema:
