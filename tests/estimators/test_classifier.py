@@ -72,7 +72,7 @@ def test_absent_none_and_nan_are_alike():
 
 
 def test_a_feature_that_comes_soon_is_used_as_if_declared_and_a_later_one_is_reported():
-    samples = [({"a": n % 7} | ({"b": str(n % 2)} if n > 50 else {}), n % 2) for n in range(400)]
+    samples = [({"a": n % 7} | ({"b": str(n % 2)} if n > 50 else {}), n % 2) for n in range(2000)]
     found, declared = Classifier("mlp"), Classifier("mlp", numeric=["a"], nominal=["b"])
     assert prequential(found, samples)[52:] == prequential(declared, samples)[52:]
     assert found.predict_proba_one({"b": "1"}) == declared.predict_proba_one({"b": "1"})
@@ -102,10 +102,10 @@ def test_a_copy_goes_on_alike(clone):
 @pytest.mark.parametrize(
     ("features", "label", "weight", "message"),
     [
-        ({"x": "many"}, 0, 1, "'x' is numeric"),
+        ({"x": "many"}, 0, 1, "'x': 'many' is not a number"),
         ({"x": math.inf}, 0, 1, "not between"),
         ({"x": 10**400}, 0, 1, "not between"),
-        ({"c": ["a"]}, 0, 1, "holds a list"),
+        ({"c": ["a"]}, 0, 1, "'c': a list"),
         ({"x": 1}, None, 1, "without its class"),
         ({"x": 1}, 0, -1, "not a weight"),
         ({"x": 1}, 0, math.nan, "not a weight"),

@@ -2,9 +2,11 @@
 
 import numpy as np
 
-from streamfold.estimators.dicts import Row
-from streamfold.schemas.blocks import Events, Rows, Words
+from streamfold.pipeline.route.coding import Coder
+from streamfold.schemas.blocks import MISSING, Events, Rows, Words
 from streamfold.schemas.features import Schema
+from streamfold.streams.columns.words import hash_rows
+from streamfold.streams.formats.dicts import FeatureRow
 
 ROWS = 256
 
@@ -14,6 +16,7 @@ class RowBuffer:
 
     def __init__(self, schema: Schema) -> None:
         self.count = 0
+        self._dictionaries = list(Coder(schema).categories.values())
         self._text = schema.text
         self._texts: list[list[str]] = []
         self._numbers = np.zeros((ROWS, len(schema.numeric)))
@@ -25,14 +28,18 @@ class RowBuffer:
         self._arrives = np.zeros(ROWS, np.bool_)
         self._views: dict[int, Events] = {}
 
-    def add(self, row: Row, sample: int, label: int, weight: float) -> None:
-        """A row of weight 0 is to be predicted, and any other to be learnt."""
-        place = self.count
+    def add(self, row: FeatureRow, sample: int, label: int, weight: float) -> None:
+        """Add a row to be learnt, or to be predicted if its label is MISSING."""
+        place, learns = self.count, label != MISSING
         self._numbers[place] = row.numbers
-        self._categories[place] = row.categories
+        if row.categories:
+            self._categories[place] = [
+                MISSING if name is None else dictionary.code(name)
+                for dictionary, name in zip(self._dictionaries, row.categories, strict=True)
+            ]
         self._sample[place] = sample
         self._label[place] = label
-        self._predict[place], self._arrives[place] = not weight, weight > 0
+        self._predict[place], self._arrives[place] = not learns, learns
         self._weight[place] = weight
         if self._text:
             self._texts.append(row.texts)
@@ -42,10 +49,10 @@ class RowBuffer:
         """Empty the buffer. The events hold until the next row is added."""
         count, self.count = self.count, 0
         if self._text:
-            return self._events(count, self._take_words())
+            texts, self._texts = self._texts, []
+            return self._events(count, hash_rows(self._text, texts))
         if count not in self._views:
-            no_words = Words(np.zeros(count + 1, np.int64), np.zeros(0, np.int32))
-            self._views[count] = self._events(count, no_words)
+            self._views[count] = self._events(count, hash_rows((), [()] * count))
         return self._views[count]
 
     def __getstate__(self) -> dict[str, object]:
@@ -56,12 +63,3 @@ class RowBuffer:
         rows = Rows(self._numbers[:count], self._categories[:count], words)
         columns = (self._sample, self._label, self._predict, self._weight, self._arrives)
         return Events(rows, *(column[:count] for column in columns))  # type: ignore[arg-type]
-
-    def _take_words(self) -> Words:
-        import polars as pl
-
-        from streamfold.streams.columns.words import hash_words
-
-        texts, self._texts = self._texts, []
-        columns = zip(self._text, zip(*texts, strict=True), strict=True)
-        return hash_words({name: pl.Series(column) for name, column in columns})

@@ -1,30 +1,30 @@
 """Arrays and frames, turned into blocks of rows."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 from streamfold.errors import StreamfoldError
+from streamfold.estimators.first_samples import warn_of_unused
 from streamfold.pipeline.route.coding import Coder
 from streamfold.schemas import limits
 from streamfold.schemas.blocks import Rows, Words
 from streamfold.schemas.features import Schema
 from streamfold.schemas.job import Job
-from streamfold.streams.columns.table import TABLE_CELLS
-from streamfold.streams.formats.in_memory import as_frame
+from streamfold.streams.columns.inference import NO_TARGET, check_features, infer_features
+from streamfold.streams.columns.roles import declared_kinds
+from streamfold.streams.columns.table import TABLE_CELLS, Kind
+from streamfold.streams.formats.frames import FrameReader
 from streamfold.streams.sources import open_frame
-
-# No column has this name, so the frame is read without a target.
-_NO_TARGET = "\0"
 
 
 class ArrayRows:
     """A numpy array or a sparse matrix of floats."""
 
     def __init__(self, columns: int) -> None:
-        self.schema = Schema(target=_NO_TARGET, numeric=tuple(f"x{at}" for at in range(columns)))
+        self.schema = Schema(target=NO_TARGET, numeric=tuple(f"x{at}" for at in range(columns)))
 
     def blocks(self, table: Any) -> Iterator[Rows]:
         values = table if isinstance(table, np.ndarray) else table.data
@@ -41,26 +41,25 @@ def _rows(part: Any) -> Rows:
 
 
 class FrameRows:
-    """A pandas or polars frame. A column's dtype gives its kind, unless it is declared."""
+    """A frame, whose columns are typed as a job types them."""
 
-    def __init__(self, table: Any, nominal: Collection[str], text: Collection[str]) -> None:
-        dtypes = dict(sorted(as_frame(table, None).collect_schema().items()))
-        for name in [*nominal, *text]:
-            if name not in dtypes:
+    def __init__(self, frame: pl.DataFrame, job: Job) -> None:
+        table = FrameReader.of_frame(frame, "X").sample()
+        for name in declared_kinds(job):
+            if name not in table.columns:
                 raise StreamfoldError(f"X has no column {name!r}.")
-        others = [name for name in dtypes if name not in text]
-        numeric = [name for name in others if dtypes[name].is_numeric() and name not in nominal]
-        self.schema = Schema(
-            target=_NO_TARGET,
-            numeric=tuple(numeric),
-            nominal=tuple(name for name in others if name not in numeric),
-            text=tuple(name for name in dtypes if name in text),
-        )
+        # The first call of `partial_fit` may have no value in a column, but it has the dtype.
+        for name, dtype in frame.schema.items():
+            if dtype != pl.Struct and not table.present(name).any():
+                kind = Kind.NUMERIC if dtype.is_numeric() else Kind.NOMINAL
+                table.declared = {name: kind, **table.declared}
+        self.schema = infer_features(table, job)
+        check_features(self.schema, "X")
+        warn_of_unused(self.schema, set(), stacklevel=5)
         self._coder = Coder(self.schema)
 
-    def blocks(self, table: Any) -> Iterator[Rows]:
+    def blocks(self, frame: pl.DataFrame) -> Iterator[Rows]:
         """All of it is read first, so that nothing is learnt from a frame with a bad row."""
-        frame: pl.DataFrame = as_frame(table, None).lazy().collect()
         blocks = list(open_frame(frame, Job(source="X"), self.schema).blocks())
         for block in blocks:
             for fault in block.rejections:

@@ -80,7 +80,10 @@ class FrameTable(Table):
         return NumberLists(lengths.to_numpy(), lists.filter(lengths > 0).explode().to_numpy())
 
     def present(self, name: str) -> Flags:
-        return self._column(name).is_not_null().to_numpy()
+        column = self._column(name)
+        return (
+            (column.fill_nan(None) if column.dtype.is_float() else column).is_not_null().to_numpy()
+        )
 
     def _objects(self, name: str) -> list[Any]:
         return list(map(plain_value, self._column(name)))

@@ -93,7 +93,7 @@ def _schema(table: Table, job: Job, rows: Longs, refuses: bool = True) -> Schema
                 raise StreamfoldError(refusal)
         if name == target or types[name].kind == Kind.NOMINAL:
             keeps[name] = profile.kept_words(is_target=name == target)
-    if target != NO_TARGET and not any(found.kind for found in types.values()):
+    if not any(found.kind for found in types.values()):
         types |= {name: ColumnType(Kind.TEXT) for name in types if types[name].note == FREE_TEXT}
 
     types = dict(sorted(types.items()))
@@ -128,12 +128,16 @@ def _own_columns(table: Table, target: str, rows: Longs) -> list[str]:
     return [name for name, keep in zip(table.names, wanted, strict=True) if keep or name == target]
 
 
-def check_features(schema: Schema, source: str) -> None:
-    """Refuse a schema with no features, or with too many."""
+def check_width(schema: Schema, source: str) -> None:
     if sum(schema.shape) > limits.FEATURES:
         raise StreamfoldError(
             f"{source} has {sum(schema.shape):,} features; the limit is {limits.FEATURES:,}."
         )
+
+
+def check_features(schema: Schema, source: str) -> None:
+    """Refuse a schema with no features, or with too many."""
+    check_width(schema, source)
     if not any(schema.shape):
         reasons = [f" {shown(name)} {why}." for name, why in list(schema.left_out.items())[:5]]
         raise StreamfoldError(f"{source} has no features to predict from." + "".join(reasons))

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from streamfold.schemas import limits
-from streamfold.schemas.arrays import Floats, Longs
+from streamfold.schemas.arrays import Flags, Floats
 from streamfold.schemas.blocks import MISSING, Coded, PackedBlock, Strings, Words
 from streamfold.schemas.features import Schema
 from streamfold.schemas.messages import Rejection
@@ -20,6 +20,9 @@ from streamfold.streams.columns.vectors import element_names
 from streamfold.streams.columns.words import hash_words
 
 NOT_ONE_VALUE = "a list or an object, where one value belongs"
+LONG_CLASS = f"a class name longer than {limits.CLASS_NAME_BYTES:,} bytes"
+LONG_ID = f"an id longer than {limits.ID_BYTES:,} bytes"
+WHOLE_FLOAT = re.compile(r"^([0-9]+)\.0$")
 _LARGE = re.compile(r"[-+]?(inf|infinity|\d+(\.\d*)?(e\+?\d+)?)", re.I)
 
 
@@ -43,18 +46,17 @@ def pack(table: Table, schema: Schema) -> tuple[PackedBlock, dict[int, Fault]]:
     numbers, faults = _numeric_features(table, schema)
     classes = _texts(table, schema.target)
     sizes = np.array([*(len(text.strip().encode()) for text in classes.names), 0])
-    faults |= _too_long(
-        sizes[classes.codes], schema.target, "a class name", limits.CLASS_NAME_BYTES
-    )
+    faults |= _where(sizes[classes.codes] > limits.CLASS_NAME_BYTES, LONG_CLASS, schema.target)
     weights = ids = None
     weight = schema.weight or (None if ROW_WEIGHT in schema.left_out else ROW_WEIGHT)
     if weight is not None and weight in table.columns:
         weights = read_numbers(table, [weight], schema.missing)[:, 0]
         weights = np.where(np.isnan(weights), 1.0, weights)
-        faults |= _bad_weights(table, weight, weights)
+        for row in np.flatnonzero((weights < 0) | (weights > limits.WEIGHT)).tolist():
+            faults[row] = weight_fault(table.text(weight, row), weight)
     if schema.id is not None and schema.id in table.columns:
         ids = read_ids(table, schema.id)
-        faults |= _too_long(np.diff(ids.starts), schema.id, "an id", limits.ID_BYTES)
+        faults |= _where(np.diff(ids.starts) > limits.ID_BYTES, LONG_ID, schema.id)
     for name in used_columns(schema):
         if name in table.columns and name not in schema.vectors:
             faults |= dict.fromkeys(table.compound(name).tolist(), Fault(NOT_ONE_VALUE, name))
@@ -109,6 +111,10 @@ def number_fault(text: str, column: str) -> Fault:
     return Fault(f"{shown(text)} {problem}", column)
 
 
+def weight_fault(text: str, column: str) -> Fault:
+    return Fault(f"{shown(text)} is not a weight from 0 to {limits.WEIGHT:g}", column)
+
+
 def vector_fault(column: str, length: int) -> Fault:
     return Fault(f"not a list of {length:,} numbers between ±{limits.MAGNITUDE:g}", column)
 
@@ -117,7 +123,7 @@ def read_ids(table: Table, name: str) -> Strings:
     """Read ids as written, but 7.0 as 7: pandas turns integers with gaps into floats."""
     ids = table.strings(name).str.strip_chars()
     return strings_of(
-        ids.str.replace(r"^([0-9]+)\.0$", "${1}") if ids.str.ends_with(".0").any() else ids
+        ids.str.replace(WHOLE_FLOAT.pattern, "${1}") if ids.str.ends_with(".0").any() else ids
     )
 
 
@@ -161,17 +167,8 @@ def _out_of_range(table: Table, names: Sequence[str], numbers: Floats) -> dict[i
     }
 
 
-def _bad_weights(table: Table, name: str, weights: Floats) -> dict[int, Fault]:
-    allowed = f"a weight from 0 to {limits.WEIGHT:g}"
-    return {
-        row: Fault(f"{shown(table.text(name, row))} is not {allowed}", name)
-        for row in np.flatnonzero((weights < 0) | (weights > limits.WEIGHT)).tolist()
-    }
-
-
-def _too_long(sizes: Longs, name: str, what: str, limit: int) -> dict[int, Fault]:
-    rows = np.flatnonzero(sizes > limit).tolist()
-    return dict.fromkeys(rows, Fault(f"{what} longer than {limit:,} bytes", name))
+def _where(bad: Flags, reason: str, column: str) -> dict[int, Fault]:
+    return dict.fromkeys(np.flatnonzero(bad).tolist(), Fault(reason, column))
 
 
 def _texts(table: Table, name: str) -> Coded:

@@ -1,6 +1,8 @@
 """Free text to hashed words. Saved models depend on every choice here, so none may change."""
 
-from itertools import repeat
+import re
+from collections.abc import Sequence
+from itertools import chain, repeat
 from zlib import crc32
 
 import numpy as np
@@ -15,6 +17,9 @@ _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar
 # Currency signs and emoji count as words.
 _WORD = rf"[\w--{_UNSPACED}]+|{_UNSPACED}|[\p{{Sc}}\p{{So}}]"
 _PAIR = f"{_UNSPACED}{{2}}"
+_ASCII_WORD = re.compile(rb"[0-9a-z_]+|\$")
+# Up to this much text is hashed sooner in Python than polars can start on it.
+_SHORT_TEXT = 8_000
 
 
 def hash_words(columns: dict[str, pl.Series]) -> Words:
@@ -29,12 +34,31 @@ def hash_words(columns: dict[str, pl.Series]) -> Words:
     return Words(starts, buckets[np.argsort(rows, kind="stable")])
 
 
+def hash_rows(names: Sequence[str], rows: Sequence[Sequence[str]]) -> Words:
+    """Do the same for a few rows, each with a text for each column."""
+    if not names:
+        return Words(np.zeros(len(rows) + 1, np.int64), np.zeros(0, np.int32))
+    whole = "".join(chain.from_iterable(rows))
+    if len(whole) > _SHORT_TEXT or not whole.isascii():
+        return hash_words(dict(zip(names, map(pl.Series, zip(*rows, strict=True)), strict=True)))
+    starts, hashes = [0], list[int]()
+    for row in rows:
+        for name, text in zip(names, row, strict=True):
+            words = _ASCII_WORD.findall(text.lower().encode())
+            hashes += map(crc32, words, repeat(crc32(name.encode())))
+        starts.append(len(hashes))
+    buckets = np.array(hashes, np.int64) % limits.WORD_BUCKETS
+    return Words(np.array(starts, np.int64), buckets.astype(np.int32))
+
+
 def _hashed(name: str, texts: pl.Series) -> list[tuple[Longs, Ints]]:
     texts = texts.fill_null("")
     seed = crc32(name.encode())
     if texts.str.len_bytes().equals(texts.str.len_chars()):
         # Fast path: in ASCII text, a simpler pattern finds the same words.
-        return [_buckets(texts.str.to_lowercase().str.extract_all(r"[0-9a-z_]+|\$"), seed)]
+        return [
+            _buckets(texts.str.to_lowercase().str.extract_all(_ASCII_WORD.pattern.decode()), seed)
+        ]
     texts = texts.str.normalize("NFKC").str.to_lowercase()
     matches = [texts.str.extract_all(_WORD)]
     if texts.str.contains(_PAIR).any():

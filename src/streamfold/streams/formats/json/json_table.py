@@ -25,6 +25,8 @@ from streamfold.streams.columns.values import text_of
 from streamfold.streams.columns.vectors import NumberLists, number_lists
 from streamfold.streams.formats.json.json_objects import Objects, decode_records, nested_objects
 
+NO_COLUMNS = Fault("has none of the stream's columns")
+NOT_AN_OBJECT = "one value, where an object belongs"
 # Of the keys outside the schema, a table names this many, and this much of each.
 _UNKNOWN_KEYS = 100
 _UNKNOWN_KEY_LENGTH = 100
@@ -135,10 +137,10 @@ def schema_table(records: list[bytes], schema: Schema) -> JsonTable:
     _gather(table, objects, "", left_out)
     for name in table.names:
         table.values.setdefault(name, [None] * len(records))
-    known = _parents(frozenset(table.names)).union(table.names)
+    known = parents_of(frozenset(table.names)).union(table.names)
     for row in _empty_rows(table):
         if row not in faults and known.isdisjoint(decode_records([records[row]])[0].keys()):
-            faults[row] = Fault("has none of the stream's columns")
+            faults[row] = NO_COLUMNS
     return table
 
 
@@ -154,14 +156,14 @@ def _all_columns(objects: Objects, prefix: str) -> Iterator[tuple[str, list[Any]
 
 
 def _gather(table: JsonTable, objects: Objects, prefix: str, left_out: frozenset[str]) -> None:
-    parents = _parents(frozenset(table.names))
+    parents = parents_of(frozenset(table.names))
     # Sorted, so that a record's values never depend on the order of another's keys.
     for key in sorted(objects.keys()):
         path = prefix + key
         is_known = path in table.columns or path in left_out
         if path in table.columns:
             table.add(path, objects.column(key))
-        if path in parents or path in _parents(left_out):
+        if path in parents or path in parents_of(left_out):
             values = objects.column(key)
             _gather(table, nested_objects(values), f"{path}.", left_out)
             if path in parents and not is_known:
@@ -174,7 +176,7 @@ def _check_objects(table: JsonTable, path: str, values: list[Any]) -> None:
     if not set(map(type, values)) <= {dict, NoneType}:
         for row, value in enumerate(values):
             if type(value) not in (dict, NoneType):
-                table.faults.setdefault(row, Fault("one value, where an object belongs", path))
+                table.faults.setdefault(row, Fault(NOT_AN_OBJECT, path))
 
 
 def _empty_rows(table: JsonTable) -> list[int]:
@@ -186,7 +188,7 @@ def _empty_rows(table: JsonTable) -> list[int]:
 
 
 @lru_cache(maxsize=16)
-def _parents(names: frozenset[str]) -> frozenset[str]:
+def parents_of(names: frozenset[str]) -> frozenset[str]:
     """The objects that these columns are members of."""
     parts = (name.split(".")[:-1] for name in names)
     return frozenset(path for part in parts for path in accumulate(part, "{}.{}".format))
