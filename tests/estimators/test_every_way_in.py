@@ -92,18 +92,20 @@ SCHEMA = Schema(
     vectors={"v": 2},
     id="id",
     weight="w",
+    label_time="z",
+    keys=("c", "k"),
     missing=("-1", "none of it"),
     keeps_na=("c",),
 )
 VALUES = (
     st.sampled_from([None, True, 0, 1, 1.0, -0.0, -1, 7.0, 1e200, 2**70, "NA", "?", " 1.50", "(3)"])
     | st.sampled_from(
-        ["None of it", "None", "-", "Win $5", "北京 é", "x" * 1001, [], [1, None], {}]
+        ["None of it", "None", "-", "Win $5", "2024-01-31", "北京 é", "x" * 1001, [], [1, None], {}]
     )
     | st.floats(-1e3, 1e3)
 )
 MEMBERS = st.dictionaries(st.sampled_from("bdz"), VALUES, max_size=2)
-RECORDS = st.dictionaries(st.sampled_from([*"acstvwyz", "id"]), VALUES, max_size=3)
+RECORDS = st.dictionaries(st.sampled_from([*"ackqstvwyz", "id"]), VALUES, max_size=3)
 
 
 @given(st.lists(st.tuples(RECORDS, st.none() | MEMBERS | VALUES), min_size=1, max_size=4))

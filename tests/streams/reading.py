@@ -57,6 +57,7 @@ def content_of(block):
         block.words.buckets.tolist(),
         None if block.weights is None else block.weights.tobytes(),
         None if block.ids is None else list_of(block.ids),
+        [None if x is None else x.tolist() for x in (block.times, block.label_times, block.keys)],
     )
 
 

@@ -107,7 +107,8 @@ def _generated(source: str, seed: int) -> Reader:
 
 
 def _check_features(table: Table, schema: Schema, source: str) -> None:
-    features = feature_columns(schema)
+    timed = [schema.time] if schema.time else []
+    features = list(dict.fromkeys([*feature_columns(schema), *schema.keys, *timed]))
     absent = [name for name in features if name not in table.columns]
     # JSON may omit missing values, so it is refused only if it has none of the features.
     if absent and not (table.keyed and len(absent) < len(features)):

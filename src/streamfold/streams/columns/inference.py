@@ -10,11 +10,12 @@ from streamfold.schemas import limits
 from streamfold.schemas.arrays import Longs
 from streamfold.schemas.features import Schema
 from streamfold.schemas.job import Job
+from streamfold.streams.columns import derivation
 from streamfold.streams.columns.leaks import LEAK, LeakTest
 from streamfold.streams.columns.packed_rows import take_coded
 from streamfold.streams.columns.packing import pack, read_names, read_numbers
 from streamfold.streams.columns.profile import FREE_TEXT, ColumnType, Profile
-from streamfold.streams.columns.roles import declared_kinds, with_columns
+from streamfold.streams.columns.roles import declared_kinds, time_columns, with_columns
 from streamfold.streams.columns.table import TABLE_CELLS, Fault, Kind, Table, shown
 from streamfold.streams.columns.vectors import element_names
 
@@ -34,7 +35,7 @@ def infer(table: Table, job: Job) -> Schema:
         rows = _first(table, faults, job)
         schema = _schema(table, settled, rows)
         check_features(schema, job.source)
-    return _with_warnings(schema, table, job, rows)
+    return _with_warnings(derivation.with_hints(schema, table, rows), table, job, rows)
 
 
 def infer_features(table: Table, job: Job, refuses: bool = True) -> Schema:
@@ -79,7 +80,8 @@ def _schema(table: Table, job: Job, rows: Longs, refuses: bool = True) -> Schema
     types = {name: ColumnType(kind) for name, kind in declared_kinds(job).items() if name != target}
     types |= dict.fromkeys(job.ignore, ColumnType(None, "is ignored"))
     keeps, flagged = {}, {}
-    unused = {*job.ignore, *job.text, job.id, job.weight}
+    unused = {*job.ignore, *job.text, job.id, job.weight, *time_columns(job).values()}
+    entities = derivation.entity_columns(job)
     names = [name for name in _own_columns(table, target, rows) if name not in unused]
     for name, profile in profiles(table, names, rows, job.missing):
         if name == target:
@@ -87,6 +89,8 @@ def _schema(table: Table, job: Job, rows: Longs, refuses: bool = True) -> Schema
                 flagged[name] = warning
         elif name in job.numeric:
             types[name] = ColumnType(Kind.NUMERIC, length=profile.vector_length())
+        elif name in entities and name not in types:
+            types[name] = derivation.entity_type(table, name, rows)
         elif name not in types:
             types[name] = profile.column_type()
             if refuses and (refusal := types[name].refusal):
@@ -100,7 +104,7 @@ def _schema(table: Table, job: Job, rows: Longs, refuses: bool = True) -> Schema
     vectors = {name: found.length for name, found in types.items() if found.length}
     numeric = {name for name in types if types[name].kind == Kind.NUMERIC} - vectors.keys()
     numeric.update(*(element_names(*vector) for vector in vectors.items()))
-    return Schema(
+    schema = Schema(
         target=target,
         numeric=tuple(sorted(numeric)),
         nominal=tuple(name for name in types if types[name].kind == Kind.NOMINAL),
@@ -114,6 +118,7 @@ def _schema(table: Table, job: Job, rows: Longs, refuses: bool = True) -> Schema
         left_out={name: note for name, (kind, note, *_) in types.items() if note and not kind},
         flagged=flagged | {name: note for name, (kind, note, *_) in types.items() if note and kind},
     )
+    return derivation.with_derived(schema, table, job, rows)
 
 
 def _own_columns(table: Table, target: str, rows: Longs) -> list[str]:
@@ -138,7 +143,7 @@ def check_width(schema: Schema, source: str) -> None:
 def check_features(schema: Schema, source: str) -> None:
     """Refuse a schema with no features, or with too many."""
     check_width(schema, source)
-    if not any(schema.shape):
+    if not any(schema.shape) and not schema.derived:
         reasons = [f" {shown(name)} {why}." for name, why in list(schema.left_out.items())[:5]]
         raise StreamfoldError(f"{source} has no features to predict from." + "".join(reasons))
 

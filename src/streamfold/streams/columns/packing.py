@@ -7,15 +7,18 @@ from collections.abc import Sequence
 import numpy as np
 
 from streamfold.schemas import limits
-from streamfold.schemas.arrays import Flags, Floats
+from streamfold.schemas.arrays import Flags, Floats, Longs
 from streamfold.schemas.blocks import MISSING, Coded, PackedBlock, Strings, Words
+from streamfold.schemas.derived import NO_KEY
 from streamfold.schemas.features import Schema
 from streamfold.schemas.messages import Rejection
+from streamfold.streams.columns.entity_keys import read_keys
 from streamfold.streams.columns.names import merged_names, missing_words, own_words
 from streamfold.streams.columns.numbers import read_number
 from streamfold.streams.columns.packed_rows import take, take_coded
 from streamfold.streams.columns.strings import strings_of
 from streamfold.streams.columns.table import ROW_WEIGHT, Fault, Table, shown
+from streamfold.streams.columns.times import read_times
 from streamfold.streams.columns.vectors import element_names
 from streamfold.streams.columns.words import hash_words
 
@@ -34,8 +37,12 @@ def feature_columns(schema: Schema) -> list[str]:
 
 
 def used_columns(schema: Schema) -> list[str]:
-    extras = [name for name in (schema.id, schema.weight) if name is not None]
-    return [*feature_columns(schema), schema.target, *extras]
+    extras = [
+        name
+        for name in (schema.id, schema.weight, schema.time, schema.label_time)
+        if name is not None
+    ]
+    return list(dict.fromkeys([*feature_columns(schema), schema.target, *extras, *schema.keys]))
 
 
 def pack(table: Table, schema: Schema) -> tuple[PackedBlock, dict[int, Fault]]:
@@ -57,6 +64,8 @@ def pack(table: Table, schema: Schema) -> tuple[PackedBlock, dict[int, Fault]]:
     if schema.id is not None and schema.id in table.columns:
         ids = read_ids(table, schema.id)
         faults |= _where(np.diff(ids.starts) > limits.ID_BYTES, LONG_ID, schema.id)
+    times, label_times, time_faults = _times(table, schema)
+    faults |= time_faults
     for name in used_columns(schema):
         if name in table.columns and name not in schema.vectors:
             faults |= dict.fromkeys(table.compound(name).tolist(), Fault(NOT_ONE_VALUE, name))
@@ -70,6 +79,9 @@ def pack(table: Table, schema: Schema) -> tuple[PackedBlock, dict[int, Fault]]:
         weights=weights,
         ids=ids,
         lines=table.lines,
+        times=times,
+        label_times=label_times,
+        keys=_keys(table, schema) if schema.keys else None,
     )
     if faults:
         block = take(block, np.delete(np.arange(len(table)), list(faults)))
@@ -169,6 +181,25 @@ def _out_of_range(table: Table, names: Sequence[str], numbers: Floats) -> dict[i
 
 def _where(bad: Flags, reason: str, column: str) -> dict[int, Fault]:
     return dict.fromkeys(np.flatnonzero(bad).tolist(), Fault(reason, column))
+
+
+def _times(table: Table, schema: Schema) -> tuple[Longs | None, Longs | None, dict[int, Fault]]:
+    times = label_times = None
+    faults: dict[int, Fault] = {}
+    if schema.label_time is not None:
+        label_times, faults = read_times(table, schema.label_time, schema.time_unit, required=False)
+    if schema.time is not None:
+        times, untimed = read_times(table, schema.time, schema.time_unit, required=True)
+        faults |= untimed
+    return times, label_times, faults
+
+
+def _keys(table: Table, schema: Schema) -> Longs:
+    keys = np.full((len(table), len(schema.keys)), NO_KEY, np.int64)
+    for place, name in enumerate(schema.keys):
+        if name in table.columns and len(table):
+            keys[:, place] = read_keys(table.strings(name), missing_words(schema, name))
+    return keys
 
 
 def _texts(table: Table, name: str) -> Coded:

@@ -22,13 +22,15 @@ def with_columns(job: Job, table: Table, rows: Longs) -> Job:
     if job.weight is None and ROW_WEIGHT in table.columns and ROW_WEIGHT not in job.ignore:
         job = msgspec.structs.replace(job, weight=ROW_WEIGHT)
     typed = declared_kinds(job)
-    roles = {job.target, job.id, job.weight}
+    roles = {job.target, job.id, job.weight, *time_columns(job).values()}
     # A pattern passes over the columns that other options name.
     ignore = [name for name in job.ignore if name in table.columns]
     ignore += [name for name in _matches(job, "ignore", table) if name not in {*roles, *typed}]
     if job.weight != ROW_WEIGHT and ROW_WEIGHT in table.columns:
         ignore.append(ROW_WEIGHT)
-    target = job.target or _last_column(table, job, {*ignore, *roles, *job.text}, rows)
+    target = job.target or _last_column(
+        table, job, {*ignore, *roles, *job.text, *job.entities}, rows
+    )
     job = msgspec.structs.replace(job, target=target, ignore=tuple(dict.fromkeys(ignore)))
     _check_names(table, job)
     if job.only:
@@ -45,6 +47,11 @@ def with_columns(job: Job, table: Table, rows: Longs) -> Job:
 def declared_kinds(job: Job) -> dict[str, Kind]:
     named = ((Kind.NUMERIC, job.numeric), (Kind.NOMINAL, job.nominal), (Kind.TEXT, job.text))
     return {name: kind for kind, names in named for name in names}
+
+
+def time_columns(job: Job) -> dict[str, str | None]:
+    """Name the samples' columns of times. With `labels`, `label_time` is a field of that topic."""
+    return {"time": job.time, "label_time": None if job.labels else job.label_time}
 
 
 def _matches(job: Job, option: str, table: Table) -> list[str]:
@@ -87,6 +94,7 @@ def _last_column(table: Table, job: Job, others: set[str | None], rows: Longs) -
 
 def _check_names(table: Table, job: Job) -> None:
     named = [("target", job.target), ("id", job.id), ("weight", job.weight)]
+    named += time_columns(job).items()
     named += [(option, name) for option in ("ignore", *_TYPES) for name in getattr(job, option)]
     roles: dict[str, str] = {}
     for option, name in named:

@@ -10,12 +10,14 @@ import numpy as np
 
 from streamfold.errors import StreamfoldError
 from streamfold.schemas import limits
-from streamfold.schemas.blocks import MISSING, Coded, PackedBlock, Strings
+from streamfold.schemas.blocks import MISSING, NO_TIME, Coded, PackedBlock, Strings
 from streamfold.schemas.features import Schema
 from streamfold.streams.columns import packing
+from streamfold.streams.columns.entity_keys import read_key
 from streamfold.streams.columns.names import class_name, missing_words, own_words
 from streamfold.streams.columns.numbers import read_number
 from streamfold.streams.columns.table import NOT_UTF8, shown
+from streamfold.streams.columns.times import read_time, time_fault
 from streamfold.streams.columns.values import plain_value, text_of
 from streamfold.streams.columns.vectors import element_names, number_lists
 from streamfold.streams.columns.words import hash_rows
@@ -101,7 +103,7 @@ class DictReader:
         """Give what `pack` would for one or more samples, or raise `SampleError`."""
         schema = self.schema
         rows: list[FeatureRow] = []
-        labels, weights, ids = [], [], []
+        labels, weights, ids, times, label_times, keys = [], [], [], [], [], []
         try:
             for sample in samples:
                 if not sample.keys() <= self._flat_keys or self._columns.isdisjoint(sample):
@@ -111,6 +113,12 @@ class DictReader:
                     weights.append(self._weight(schema.weight, sample.get(schema.weight)))
                 if schema.id is not None:
                     ids.append(_id(schema.id, sample.get(schema.id)))
+                if schema.time is not None:
+                    times.append(self._time(schema.time, sample.get(schema.time), required=True))
+                if schema.label_time is not None:
+                    label_times.append(self._time(schema.label_time, sample.get(schema.label_time)))
+                if schema.keys:
+                    keys.append([self._key(name, sample.get(name)) for name in schema.keys])
                 rows.append(self.row(sample))
         except SampleError as error:
             error.row = len(rows)
@@ -123,6 +131,9 @@ class DictReader:
             labels=_coded(labels),
             weights=np.array(weights) if weights else None,
             ids=_strings(ids) if ids else None,
+            times=np.array(times, np.int64) if times else None,
+            label_times=np.array(label_times, np.int64) if label_times else None,
+            keys=np.array(keys, np.int64) if keys else None,
         )
 
     def _flat(self, sample: Sample, needs_column: bool = False) -> dict[str, Any]:
@@ -192,6 +203,17 @@ class DictReader:
         if weight < 0 or weight > limits.WEIGHT:
             raise SampleError(*packing.weight_fault(_text(column, value) or "", column))
         return 1.0 if math.isnan(weight) else weight
+
+    def _time(self, column: str, value: Any, required: bool = False) -> int:
+        text = _text(column, value) or ""
+        number = read_number(text)
+        time = read_time(text, number, self.schema.time_unit)
+        if time == NO_TIME and (required or not math.isnan(number)):
+            raise SampleError(*time_fault(column, "" if math.isnan(number) else text))
+        return time
+
+    def _key(self, column: str, value: Any) -> int:
+        return read_key(_text(column, value) or "", missing_words(self.schema, column))
 
 
 def _text(column: str, value: Any) -> str | None:
