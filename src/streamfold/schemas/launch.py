@@ -40,6 +40,8 @@ class Launch(msgspec.Struct, frozen=True, kw_only=True):
     run: str
     # One for every partition of the source and labels topics. Empty if the source is a file.
     backlogs: tuple[Backlog, ...] = ()
+    # The max.message.bytes of each output topic, by its key in the job.
+    message_limits: dict[str, int] = {}
     # A folder that the client shares with the workers: a file's blocks go in through it, and
     # results that have no topic come back. None if nobody waits for the job.
     exchange: str | None = None

@@ -1,6 +1,7 @@
 """Jars, fetched by Maven coordinates into the user's cache and checked against pinned sums.
 
-A pin file has a line for each jar: its SHA-256 sum, then `group:artifact:version`.
+A pin file has a line for each jar: its SHA-256 sum, then `group:artifact:version`, which
+`:classifier:extension` may follow.
 """
 
 import hashlib
@@ -29,8 +30,9 @@ class Pin(NamedTuple):
     @property
     def location(self) -> str:
         """The jar's path in a Maven repository."""
-        group, artifact, version = self.coordinates.split(":")
-        return f"{group.replace('.', '/')}/{artifact}/{version}/{artifact}-{version}.jar"
+        group, artifact, version, *variant = self.coordinates.split(":")
+        ending = "-{}.{}".format(*variant) if variant else ".jar"
+        return f"{group.replace('.', '/')}/{artifact}/{version}/{artifact}-{version}{ending}"
 
     @property
     def path(self) -> Path:
