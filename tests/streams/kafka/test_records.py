@@ -206,7 +206,7 @@ def encoded(records):
 def test_broken_records_do_not_change_the_schema(count):
     job = Job(source="topic", target="y", id="id", weight="w")
     good = encoded(
-        {**GOOD, "x": n / 7, "user": {"age": n % 50}, "y": "ab"[n % 2]} for n in range(count)
+        {**GOOD, "x": n / 7, "user": {"age": n % 49}, "y": "ab"[n % 2]} for n in range(count)
     )
     assert infer_schema(good, job) == SCHEMA
     for record, _ in BROKEN.values():

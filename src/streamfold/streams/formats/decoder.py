@@ -1,10 +1,68 @@
 """The interface of a wire format: record values in, a table out."""
 
-from collections.abc import Callable
+from abc import ABC, abstractmethod
+from typing import NamedTuple
 
 from streamfold.schemas.features import Schema
-from streamfold.streams.columns.table import Table
+from streamfold.streams.columns.table import Fault, Kind, Table
+from streamfold.streams.formats.envelope import NO_ENVELOPE, Envelope, unwrap_json
+from streamfold.streams.formats.json.json_table import JsonTable, sample_table, schema_table
 
-# Gives a row for each record. A record that cannot be decoded is in the table's `faults`.
-# The table needs only the columns that the schema uses, or every column if there is no schema yet.
-Decoder = Callable[[list[bytes], Schema | None], Table]
+# The column that holds each record's key.
+KEY = "@key"
+
+
+class Wanted(NamedTuple):
+    """What to read from records."""
+
+    schema: Schema
+    envelope: Envelope = NO_ENVELOPE
+    keys: list[str | None] | None = None  # given if the schema uses the column KEY
+
+
+class Decoder(ABC):
+    """Decodes the records of one format and one writer's schema. No record may make it raise."""
+
+    @abstractmethod
+    def as_json(self, records: list[bytes]) -> tuple[list[bytes], dict[int, Fault]]:
+        """Give each record as JSON. A row with a fault may hold anything."""
+
+    def kinds(self, envelope: Envelope) -> dict[str, Kind]:
+        """Give the kinds of the columns whose types the format states."""
+        return {}
+
+    def samples(
+        self, records: list[bytes], envelope: Envelope
+    ) -> tuple[list[bytes], dict[int, Fault]]:
+        """Give the sample in each record as JSON. Every format's columns are inferred from it."""
+        values, faults = self.as_json(records)
+        values, envelope_faults = unwrap_json(values, envelope)
+        return values, envelope_faults | faults
+
+    def table(self, records: list[bytes], wanted: Wanted) -> Table:
+        """Give a row for each record. Override this where there is a quicker way than JSON."""
+        values, faults = self.samples(records, wanted.envelope)
+        table = schema_table(values, wanted.schema)
+        # A rejection shows the record as it came.
+        table.records = records
+        table.faults |= faults
+        if wanted.keys is not None:
+            table.values[KEY] = wanted.keys
+        return table
+
+
+def inference_table(samples: list[bytes], faults: dict[int, Fault]) -> JsonTable:
+    """Make the table that columns are inferred from, out of what `Decoder.samples` gives."""
+    table = sample_table([b"{}" if row in faults else each for row, each in enumerate(samples)])
+    table.faults |= {row: fault for row, fault in faults.items() if row < len(table)}
+    return table
+
+
+class UnreadableDecoder(Decoder):
+    """Rejects every record for one reason."""
+
+    def __init__(self, reason: str) -> None:
+        self._fault = Fault(reason)
+
+    def as_json(self, records: list[bytes]) -> tuple[list[bytes], dict[int, Fault]]:
+        return [b"{}"] * len(records), dict.fromkeys(range(len(records)), self._fault)

@@ -1,33 +1,25 @@
-"""A job's topics as a source of blocks for the local engine, and their schema for either."""
+"""A job's topics as a source of blocks for the local engine."""
 
-import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
-import msgspec
 import numpy as np
-import polars as pl
 
-from streamfold.errors import StreamfoldError
-from streamfold.schemas import limits
 from streamfold.schemas.blocks import Origins, PackedBlock
 from streamfold.schemas.features import Schema
 from streamfold.schemas.job import Job
 from streamfold.schemas.launch import Backlog
 from streamfold.streams.kafka.address import check_topics, parse_topic
-from streamfold.streams.kafka.backlog import find_backlogs, require_samples, start_time
-from streamfold.streams.kafka.connection import EARLIEST, LATEST, Connection
-from streamfold.streams.kafka.consumers import BulkConsumer
+from streamfold.streams.kafka.backlog import find_backlogs, require_samples
+from streamfold.streams.kafka.connection import Connection
+from streamfold.streams.kafka.consumers import BulkConsumer, Records
 from streamfold.streams.kafka.merge import Merger, reached
-from streamfold.streams.kafka.reader import TopicReader, joined, read_backwards
-from streamfold.streams.kafka.records import infer_schema, parse_records
+from streamfold.streams.kafka.reader import TopicReader
+from streamfold.streams.kafka.records import RecordFormat, parse_records
+from streamfold.streams.kafka.registry import RETRY_SECONDS, RegistryDownError, report_outage
+from streamfold.streams.kafka.topic_schema import topic_schema
 
-# Twice what inference uses, as some may be bad.
-_FIRST_RECORDS = 2 * limits.INFERENCE_ROWS
-_FIRST_BYTES = 64 << 20
-# How long a topic that was empty may go on filling before its schema is inferred.
-_FILL_SECONDS = 3
 _WAIT_SECONDS = 0.05
 _IDLE_SECONDS = 0.5
 _COMMIT_SECONDS = 5
@@ -44,12 +36,16 @@ class TopicSource:
         self.schema = schema
         self._job, self._backlogs = job, backlogs
         self._readers = readers  # by whether they read labels
+        self._format = RecordFormat(job)
+        # What was read while the schema registry was down.
+        self._undecoded: dict[bool, Records] = {}
+        self._waits_for_registry = False
         self._committed_at = time.monotonic()
         self._names = (parse_topic(job.source).name, job.labels and parse_topic(job.labels).name)
 
     @property
     def unfinished(self) -> bool:
-        return any(reader.unfinished for reader in self._readers.values())
+        return bool(self._undecoded) or any(reader.unfinished for reader in self._readers.values())
 
     def topic_ids(self) -> dict[bool, str]:
         """Give the id of each topic, by whether it holds labels, as of the last poll."""
@@ -87,14 +83,22 @@ class TopicSource:
 
         `paused` holds the partitions to leave alone, as (from_labels, number).
         """
-        polled: list[tuple[PackedBlock, Origins]] = []
-        for from_labels, reader in self._readers.items():
-            own = {partition for topic, partition in paused if topic == from_labels}
-            if reader.unfinished and (records := reader.poll(0 if polled else wait, own)):
-                places = (records.partition, records.offset, records.timestamp)
-                origins = Origins(np.full(len(records), from_labels), *places)
-                block = parse_records(self.schema, records.value, origins, self._names)
-                polled.append((block, origins))
+        if not self._undecoded:
+            for from_labels, reader in self._readers.items():
+                own = {partition for topic, partition in paused if topic == from_labels}
+                if reader.unfinished and (
+                    records := reader.poll(0 if self._undecoded else wait, own)
+                ):
+                    self._undecoded[from_labels] = records
+        try:
+            polled = [self._packed(*each) for each in self._undecoded.items()]
+        except RegistryDownError as error:
+            if not self._waits_for_registry:
+                report_outage(error)
+            self._waits_for_registry = True
+            time.sleep(RETRY_SECONDS)
+            return []
+        self._undecoded, self._waits_for_registry = {}, False
         if self._job.kafka.group and (
             time.monotonic() - self._committed_at > _COMMIT_SECONDS or not self.unfinished
         ):
@@ -104,6 +108,12 @@ class TopicSource:
                 assert isinstance(consumer, BulkConsumer)
                 consumer.commit(reader.positions)
         return polled
+
+    def _packed(self, from_labels: bool, records: Records) -> tuple[PackedBlock, Origins]:
+        places = (records.partition, records.offset, records.timestamp)
+        origins = Origins(np.full(len(records), from_labels), *places)
+        values, keys = records.value, records.key
+        return parse_records(self.schema, values, origins, self._names, self._format, keys), origins
 
 
 @contextmanager
@@ -127,61 +137,3 @@ def open_topic(
                     own[0].topic_id,
                 )
         yield TopicSource(job, schema, backlogs, readers)
-
-
-def topic_schema(job: Job, *, wait: bool) -> Schema:
-    """Infer the schema from the job's first records, or the topic's last if it starts there."""
-    with Connection(parse_topic(job.source), job.kafka) as connection:
-        values = _first_values(connection, start_time(job.start)) or _last_values(connection)
-        # `nominal` or `text` alone usually corrects the inference, and is not the whole list.
-        if not values and not wait and job.numeric:
-            values = [_declared_record(job)]
-        if not values and not wait:
-            raise StreamfoldError(
-                f"{job.source} has no record to infer the columns from; produce some first, "
-                "or declare every column under `numeric`, `nominal` and `text`"
-            )
-        if not values:
-            print(f"Waiting for the first records on {job.source}.", file=sys.stderr)
-            next(iter(TopicReader(connection, connection.offsets(EARLIEST))))
-            time.sleep(_FILL_SECONDS)
-            values = _first_values(connection, EARLIEST)
-    return infer_schema(values, job)
-
-
-def _first_values(connection: Connection, when: int) -> list[bytes]:
-    """Read the first values in merged order, so that they give the schema that a file would."""
-    starts, ends = connection.offsets(when), connection.offsets(LATEST)
-    first = joined([])
-    for partition, start in starts.items():
-        if start >= 0:
-            own = _inference_sample(iter(TopicReader(connection, {partition: start}, ends)))
-            first = joined([first, own.with_columns(pl.col("timestamp").cum_max())])
-            first = first.sort("timestamp", "partition", "offset").head(_FIRST_RECORDS)
-    return first["value"].to_list()
-
-
-def _last_values(connection: Connection) -> list[bytes]:
-    starts, ends = connection.offsets(EARLIEST), connection.offsets(LATEST)
-    chunks = (
-        frame
-        for partition, end in ends.items()
-        for frame in read_backwards(connection, partition, starts[partition], end)
-    )
-    return _inference_sample(chunks).sort("timestamp", "partition", "offset")["value"].to_list()
-
-
-def _inference_sample(frames: Iterator[pl.DataFrame]) -> pl.DataFrame:
-    taken = joined([])
-    for frame in frames:
-        taken = joined([taken, frame.drop_nulls("value")])
-        if len(taken) >= _FIRST_RECORDS or taken.estimated_size() > _FIRST_BYTES:
-            break
-    return taken.head(_FIRST_RECORDS)
-
-
-def _declared_record(job: Job) -> bytes:
-    """A made-up record with the job's columns, so that they are checked as inferred ones are."""
-    names = (job.target, job.id, *job.nominal, *job.text)
-    record = dict.fromkeys(names, "a") | dict.fromkeys((job.weight, *job.numeric), 1)
-    return msgspec.json.encode({name: value for name, value in record.items() if name})

@@ -33,15 +33,13 @@ class TopicWriter(ExitStack):
         security: KafkaSecurity = UNSECURED,
         partitions: int = 1,
         compression: str = "none",
-        *,
-        compacted: bool = False,
     ) -> None:
         super().__init__()
         self.written = self._turn = self._last_time = 0
         self._topic = parse_topic(url)
         self._errors: list[KafkaError] = []
         with Connection(self._topic, security) as connection:
-            connection.create(partitions, compacted=compacted)
+            connection.create(partitions)
             self.partitions = connection.partitions()
             self.message_limit = connection.message_limit()
         errors = self._errors
