@@ -13,7 +13,7 @@ from streamfold.schemas.features import Schema
 from streamfold.schemas.job import Job
 
 # The keys that a job takes from the models that it loads, unless it sets them.
-SAVED_KEYS = ("seed", "positive", "threshold", "entities", "features", "time")
+SAVED_KEYS = ("seed", "positive", "threshold", "entities", "features", "time", "unwrap")
 
 
 def save_models(

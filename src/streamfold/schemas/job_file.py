@@ -11,6 +11,7 @@ import msgspec
 from streamfold.errors import StreamfoldError
 from streamfold.schemas.durations import is_duration
 from streamfold.schemas.job import Job
+from streamfold.schemas.security import FILE_KEYS
 from streamfold.schemas.spec import suggestion
 
 _KINDS = get_type_hints(Job)
@@ -33,7 +34,9 @@ def read_job_file(path: Path) -> dict[str, Any]:
         raise StreamfoldError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
         raise StreamfoldError(f"{path} is not valid TOML: {error}.") from None
-    for table, names in ((keys, _PATH_KEYS), (keys.get("kafka"), ("ca_file", "password_file"))):
+    kafka = keys.get("kafka")
+    registry = kafka.get("registry") if isinstance(kafka, dict) else None
+    for table, names in ((keys, _PATH_KEYS), (kafka, FILE_KEYS), (registry, FILE_KEYS)):
         for name in names:
             if isinstance(table, dict) and isinstance(table.get(name), str):
                 table[name] = _beside(path, table[name])
