@@ -68,6 +68,10 @@ class Scheme(Options, frozen=True):
         self._fill(roles, key, samples)
         return roles
 
+    def reserved(self, key: int, samples: Longs) -> Flags:
+        """Flag the samples that nothing may learn. Only a scheme that `reserves` has any."""
+        return np.logical_and(self.reserves, self.roles(key, samples).repeats[0] == 0)
+
     def _fill(self, roles: Roles, key: int, samples: Longs) -> None:
         raise NotImplementedError
 

@@ -15,11 +15,18 @@ class RouteMemory(msgspec.Struct, kw_only=True):
     samples: int
     dictionaries: dict[str, Any]
     baselines: dict[str, Any]
+    # The clock and the samples that wait for labels, and the history of entities.
+    waiting: dict[str, Any] | None = None
+    history: dict[str, Any] | None = None
     # What has been read of the job's topics or files.
     position: dict[str, Any] | None = None
 
 
 def names_of(schema: Schema, memory: RouteMemory) -> Names:
     known = memory.dictionaries["categories"]
-    categories = [dict(enumerate(known[name])) for name in schema.nominal]
-    return Names(schema.numeric, schema.nominal, categories, memory.dictionaries["classes"])
+    categories = [
+        dict(zip(known[name]["codes"].tolist(), known[name]["names"], strict=True))
+        for name in schema.nominal
+    ]
+    numeric, classes = schema.with_derived_numbers().numeric, memory.dictionaries["classes"]
+    return Names(numeric, schema.nominal, categories, classes["names"])

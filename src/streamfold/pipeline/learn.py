@@ -27,12 +27,14 @@ class Shard:
         vote_sums = []
         by_role = groupby(self._layout[self._number], lambda unit: (unit.model, unit.role))
         for (spec, role), units in by_role:
-            members = [self._learner(unit) for unit in units]
+            members = [self.learner(unit) for unit in units]
             events = events_of(block, role)
             alone = self._models[spec].units == 1
             votes, drifts = sum_votes(members, events, len(block.info.classes), alone)
             # Measured only where a report will show it.
             size = total_size(members if block.info.markers else ())
+            if block.warming is not None:
+                votes[block.warming[role][events.predict]] = 0.0
             vote_sums.append(VoteSum(spec, role, votes, drifts, size))
         return VotedBlock(
             number=block.number,
@@ -54,7 +56,7 @@ class Shard:
                 self.learners[unit] = self._untrained(unit)
                 self.learners[unit].restore(stored["state"])
 
-    def _learner(self, unit: Unit) -> Learner[Any]:
+    def learner(self, unit: Unit) -> Learner[Any]:
         if unit not in self.learners:
             self.learners[unit] = self._untrained(unit)
             if self._plan.job.load is not None:
@@ -64,12 +66,12 @@ class Shard:
         return self.learners[unit]
 
     def _untrained(self, unit: Unit) -> Learner[Any]:
-        plan = self._plan
+        plan, schema = self._plan, self._plan.feature_schema
         # The serving role draws as a prequential run does, so it learns the same model.
         fold = unit.role if unit.role < plan.folds else 0
-        model, names = self._models[unit.model], plan.schema.numeric + plan.schema.nominal
+        model, names = self._models[unit.model], schema.numeric + schema.nominal
         memory = plan.budget.per_unit[unit.model]
-        return model.learner(plan.schema.shape, plan.job.seed, fold, unit.member, names, memory)
+        return model.learner(schema.shape, plan.job.seed, fold, unit.member, names, memory)
 
 
 def events_of(block: RoutedBlock, role: int) -> Events:

@@ -8,31 +8,18 @@ import numpy as np
 
 from streamfold.compiled.random import derive_key
 from streamfold.errors import StreamfoldError
+from streamfold.evaluation.metrics.registry import metric_name
 from streamfold.evaluation.schemes import resolve_scheme
 from streamfold.learners.catalog import Model, resolve_model
 from streamfold.pipeline.memory import Budget
-from streamfold.schemas.arrays import Floats, State
+from streamfold.pipeline.route.waiting import WaitingShares, resolve_wait
+from streamfold.schemas.arrays import Floats
 from streamfold.schemas.features import Schema
 from streamfold.schemas.job import Job, is_topic
-from streamfold.streams.columns.names import class_name
+from streamfold.streams.columns.names import class_name, missing_words
 
-# The keys of a job that give its state a meaning, and so cannot change when it is resumed.
-_FIXED_KEYS = (
-    "target",
-    "ignore",
-    "numeric",
-    "nominal",
-    "text",
-    "id",
-    "weight",
-    "seed",
-    "positive",
-    "window",
-    "fading",
-    "label_wait",
-    "unlabelled",
-    "delay",
-)
+# What a kept row takes besides its features.
+_KEPT_ROW_BYTES = 40
 
 
 class Unit(NamedTuple):
@@ -52,8 +39,12 @@ class Plan:
 
     def __init__(self, job: Job, schema: Schema, batch: bool = False) -> None:
         """`batch` is for a finite file that is fitted whole, which allows batch learners."""
-        self.job = job = _with_class_names(job)
+        self.job = job = _with_class_names(job, schema)
+        if batch:
+            schema = _for_batch(schema)
         self.schema = schema
+        self.feature_schema = schema.with_derived_numbers()
+        self.wait = None if batch else resolve_wait(job, schema)
         self.scheme = resolve_scheme(job.validation)
         self.role_key = derive_key(job.seed, "roles")
         self.folds = self.scheme.folds
@@ -63,10 +54,18 @@ class Plan:
         self.served = job.serve if job.serve and not self.follows_leader else job.models[0]
         # Whether the served model answers each sample on a topic.
         self.answers = is_topic(job.predictions)
+        # Whether predictions go to a file, which shows each sample's own id and time.
+        self.writes_rows = job.predictions is not None and not self.answers
+        self.shows_ids = self.answers or (self.writes_rows and schema.id is not None)
         self.serving_role = 0 if self.scheme.learns_every_label else self.folds
         self.roles = max(map(self.roles_of, job.models))
         self._check(batch)
-        self.budget = Budget(job, schema.shape, {m: self.roles_of(m.spec) for m in self.models})
+        shape = self.feature_schema.shape
+        # A loaded model brings its entities, whether or not the job names them.
+        with_entities = msgspec.structs.replace(job, entities=schema.keys, features=())
+        self.budget = Budget(with_entities, shape, {m: self.roles_of(m.spec) for m in self.models})
+        kept = self.scheme.kept_samples * (8 * shape.numeric + 4 * shape.nominal + _KEPT_ROW_BYTES)
+        self.shares = WaitingShares(self.budget.waiting, is_topic(job.source), kept)
 
     def roles_of(self, spec: str) -> int:
         may_answer = self.answers and (self.follows_leader or spec == self.served)
@@ -91,33 +90,6 @@ class Plan:
                 held[shard].append(Unit(model.spec, *divmod(turn, members)))
         return dict(sorted(held.items()))
 
-    def signature(self) -> State:
-        """What is stored with the state, for `check_resumes`."""
-        settings = {key: getattr(self.job, key) for key in _FIXED_KEYS}
-        settings |= {
-            "validation": [type(self.scheme).__name__.lower(), self.scheme],
-            "source": self.job.source.rpartition("/")[2],
-            "labels": self.job.labels and self.job.labels.rpartition("/")[2],
-        }
-        roles = {spec: self.roles_of(spec) for spec in self.job.models}
-        return {"settings": msgspec.json.decode(msgspec.json.encode(settings)), "roles": roles}
-
-    def check_resumes(self, stored: State) -> None:
-        """Refuse state that this job does not fit. Models may have been added or dropped."""
-        present = self.signature()
-        for key, before in stored["settings"].items():
-            if (now := present["settings"][key]) != before:
-                raise StreamfoldError(
-                    f"The job cannot resume with another `{key}`: the state has {before!r} and the "
-                    f"job has {now!r}. Change it back, or start a new job."
-                )
-        for spec, roles in present["roles"].items():
-            if roles > stored["roles"].get(spec, roles):
-                raise StreamfoldError(
-                    f"The job cannot resume with this `serve`, `predictions` or `save`: {spec!r} "
-                    "has so far learnt only inside its folds. Change it back, or start a new job."
-                )
-
     def class_weights(self, classes: list[str]) -> Floats:
         """The factor on the training weight of each class."""
         return np.array([self.job.class_weight.get(name, 1.0) for name in classes])
@@ -131,10 +103,12 @@ class Plan:
             raise StreamfoldError(
                 f"`serve` is {job.serve!r}, which is not among the models: {', '.join(job.models)}."
             )
-        if job.labels and not is_topic(job.source):
-            raise StreamfoldError("`labels` needs a topic as the source. On a file, use `delay`.")
-        if job.labels and job.delay:
-            raise StreamfoldError("`delay` imitates a `labels` topic. Set one of them, not both.")
+        if self.scheme.test_file and self.schema.keys:
+            raise StreamfoldError(
+                "A holdout file has no place in the stream, so its entities have no history. "
+                "Use `holdout:share=0.2`, or leave out `entities` and `features`."
+            )
+        metric_name(job.rank_by)
         for model in self.models:
             model.learner_type.check(model.options)
             if model.learner_type.batch and not batch:
@@ -145,11 +119,20 @@ class Plan:
             model.check(self.schema)
 
 
-def _with_class_names(job: Job) -> Job:
+def _for_batch(schema: Schema) -> Schema:
+    if schema.keys:
+        raise StreamfoldError(
+            "`validate` shuffles the rows, so an entity's history would know the future. "
+            "Use `streamfold run`, or leave out `entities` and `features`."
+        )
+    return msgspec.structs.replace(schema, derived=(), label_time=None)
+
+
+def _with_class_names(job: Job, schema: Schema) -> Job:
     """Spell the classes that the job names as those of the stream are: 1.0 as 1, True as true."""
 
     def spelt(key: str, name: str) -> str:
-        if (found := class_name(name)) is None:
+        if (found := class_name(name, missing_words(schema, schema.target))) is None:
             raise StreamfoldError(f"`{key}` names the class {name!r}, which is read as no label.")
         return found
 

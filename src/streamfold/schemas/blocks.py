@@ -9,7 +9,7 @@ import msgspec
 
 from streamfold.schemas.arrays import Bytes, Flags, Floats, Ints, Longs
 from streamfold.schemas.messages import Rejection
-from streamfold.schemas.reports import Counts, ModelSize
+from streamfold.schemas.reports import Alert, Counts, ModelSize, RejectionGroup
 
 MISSING = -1
 NO_TIME = -(2**63)
@@ -108,9 +108,12 @@ class ReportMarker(msgspec.Struct, kw_only=True):
     row: int
     samples: int
     classes: int  # how many of the info's classes had appeared by then
-    # These two run to the end of the block in which the report fell due.
+    # These three run to the end of the block in which the report fell due.
     rejected: int
+    rejections: list[RejectionGroup] = []
     counts: Counts
+    alerts: list[Alert] = []
+    features: dict[str, float] = {}  # how much each one says about the label
     # False for a report on idle input. Such a one must leave no trace in later reports.
     scheduled: bool = True
     final: bool = False
@@ -126,7 +129,10 @@ class BlockInfo(msgspec.Struct, kw_only=True, rename=_STORED_NAMES):
     """
 
     run: str
+    # A class that gives way hands its code to another, between two blocks.
     classes: list[str]
+    # [n], how many of them earlier rows had revealed. Present when predictions go to a topic.
+    known: Ints | None = None
     sample: Longs  # [n]
     label: Ints  # [n]
     arrives: Flags | None = None  # [n]; false for a late label, and for a row that is sent again
@@ -141,7 +147,7 @@ class BlockInfo(msgspec.Struct, kw_only=True, rename=_STORED_NAMES):
     trained_before: Longs  # [roles], at the start of the block
     # A held-out set is scored afresh: scores start again from nothing with this block.
     restart: bool = False
-    # Present when predictions go to a topic.
+    # Present where predictions show them. A late label's row has its sample's only for a file.
     ids: Strings | None
     times: Longs | None = None  # [n]
 
@@ -158,6 +164,8 @@ class RoutedBlock(msgspec.Struct, kw_only=True, rename=_STORED_NAMES):
     repeats: Bytes  # [roles, n]; the training weight is this times `weights`
     # [roles, n], as in `Events`. None where that is just the rows that the role trains on.
     arrives: Flags | None = None
+    # [roles, n], the rows whose prediction is null because they are warm-up, if there are any.
+    warming: Flags | None = None
     info: BlockInfo
 
 
@@ -169,6 +177,7 @@ class VoteSum(msgspec.Struct):
     votes: Floats  # [rows predicted in this role, classes]
     drifts: Longs  # [drifts, 2]: row and member
     size: ModelSize
+    weights: dict[str, float] = {}  # of a stack's members, in a block with markers
 
 
 class VotedBlock(msgspec.Struct, kw_only=True, rename=_STORED_NAMES):
@@ -193,3 +202,8 @@ class Predictions(msgspec.Struct, kw_only=True):
     probabilities: Floats  # [k, classes]; all 0 where the prediction is null
     ids: Strings | None = None
     times: Longs | None = None
+    run: str = ""
+    known: Ints | None = None  # [k], as in `BlockInfo`; None means all the classes
+    # The labels that came, in this block, for samples that were predicted earlier.
+    late_sample: Longs | None = None
+    late_label: Ints | None = None

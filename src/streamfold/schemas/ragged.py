@@ -6,8 +6,10 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from streamfold.schemas import stored
 from streamfold.schemas.arrays import Longs
 from streamfold.schemas.blocks import Strings, Words
+from streamfold.schemas.limits import WORD_BUCKETS
 
 Ragged = TypeVar("Ragged", Strings, Words)
 
@@ -30,6 +32,19 @@ def gather_runs(items: NDArray[Any], first: Longs, lengths: Longs) -> tuple[Long
     """Join the runs items[first[i]:first[i] + lengths[i]], and say where each starts."""
     starts = starts_of(lengths)
     return starts, items[np.repeat(first - starts[:-1], lengths) + np.arange(starts[-1])]
+
+
+def check_ragged(column: Strings | Words, rows: int) -> None:
+    """Check a column that was stored."""
+    items = check_items(type(column), column[1])
+    starts = stored.array(column._asdict(), "starts", np.int64, (rows + 1,), 0, len(items))
+    is_whole = starts[0] == 0 and starts[-1] == len(items)
+    stored.require(is_whole and (np.diff(starts) >= 0).all(), "the order of starts")
+
+
+def check_items(kind: type[Strings] | type[Words], items: object) -> NDArray[Any]:
+    dtype = np.int32 if kind is Words else np.uint8
+    return stored.array({"items": items}, "items", dtype, (None,), 0, WORD_BUCKETS - 1)
 
 
 def starts_of(lengths: Longs) -> Longs:

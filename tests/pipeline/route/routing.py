@@ -3,16 +3,18 @@
 from itertools import pairwise
 from typing import NamedTuple
 
+import msgspec
 import numpy as np
 
 from streamfold.pipeline.plan import Plan
 from streamfold.pipeline.route.router import Router
-from streamfold.schemas.blocks import Coded, Origins, PackedBlock, Strings, Words
+from streamfold.schemas.blocks import NO_TIME, Coded, Origins, PackedBlock, Strings, Words
 from streamfold.schemas.codec import decode, encode
+from streamfold.schemas.derived import parse_feature
 from streamfold.schemas.features import Schema
 from streamfold.schemas.job import Job
 
-SCHEMA = Schema(target="y", numeric=("x",), nominal=("colour",), id="id")
+SCHEMA = Schema(target="y", numeric=("x",), nominal=("colour",), text=("note",), id="id")
 TOPICS = {"source": "kafka://localhost:1/samples", "labels": "kafka://localhost:1/labels"}
 
 
@@ -23,6 +25,7 @@ class Record(NamedTuple):
     id: str = "id"
     time: int = 0
     is_label: bool = False
+    label_time: int = NO_TIME
 
 
 class Event(NamedTuple):
@@ -36,16 +39,18 @@ class Event(NamedTuple):
     repeats: tuple
     majority: str | None
     previous: str | None
+    derived: bytes
 
 
 def words_of(x):
     return tuple(range(int(x), int(x) + int(x) % 4))
 
 
-def packed(records):
+def packed(records, plan=None):
     ids = [record.id.encode() for record in records]
     words = [words_of(record.x) for record in records]
-    return PackedBlock(
+    times = np.array([record.time for record in records], np.int64)
+    block = PackedBlock(
         numbers=np.array([record.x for record in records], float).reshape(-1, 1),
         categories=[_coded([record.colour for record in records])],
         words=Words(_starts(words), np.array([w for row in words for w in row], np.int32)),
@@ -55,13 +60,30 @@ def packed(records):
             from_labels=np.array([record.is_label for record in records], bool),
             partition=np.zeros(len(records), np.int32),
             offset=np.arange(len(records)),
-            timestamp=np.array([record.time for record in records], np.int64),
+            timestamp=times,
         ),
     )
+    if plan and plan.schema.time:
+        block.times = times
+    if plan and plan.schema.keys:
+        block.keys = block.numbers.astype(np.int64) % 5
+    if plan and plan.schema.label_time:
+        block.label_times = np.array([record.label_time for record in records], np.int64)
+    if plan and not plan.job.source.startswith("kafka"):
+        block.origins, block.lines = None, np.array([int(record.x) for record in records], int)
+    return block
 
 
 def plan_for(**keys):
-    return Plan(Job(**{"source": "samples.csv", "models": ("majority",)} | keys), SCHEMA)
+    job = Job(**{"source": "samples.csv", "models": ("multinomial-nb",)} | keys)
+    schema = msgspec.structs.replace(
+        SCHEMA,
+        time=job.time,
+        label_time=None if job.labels else job.label_time,
+        keys=("card",) * bool(job.features),
+        derived=tuple(map(parse_feature, job.features)),
+    )
+    return Plan(job, schema)
 
 
 def routed_blocks(records, cuts=(), crash=False, **keys):
@@ -69,7 +91,7 @@ def routed_blocks(records, cuts=(), crash=False, **keys):
     plan = plan_for(**keys)
     router, blocks = Router(plan, "run", 1), []
     for start, end in pairwise([0, *sorted(cuts), len(records)]):
-        blocks += router.process(packed(records[start:end])).blocks
+        blocks += router.process(packed(records[start:end], plan)).blocks
         if crash:
             state = encode(router.state())
             router = Router(plan, "another run", 1)
@@ -94,10 +116,25 @@ def events_in(blocks):
                 tuple(block.repeats[:, row].tolist()),
                 names[info.majority[row]],
                 names[info.previous[row]],
+                block.rows.numbers[row, 1:].tobytes(),
             )
             for row in range(len(info.sample))
         ]
     return events
+
+
+def steps_in(blocks):
+    """Each event of a prequential job as (what, x, label)."""
+    steps = []
+    for event in events_in(blocks):
+        assert event.words == words_of(event.x)
+        what = "label" if not event.predict[0] else "both" if event.repeats[0] else "arrive"
+        steps.append((what, event.x, None if what == "arrive" else event.label))
+    return steps
+
+
+def counts_in(blocks):
+    return blocks[-1].info.markers[-1].counts
 
 
 def markers_in(blocks):

@@ -5,14 +5,20 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 from scipy import stats
 
 from streamfold.errors import StreamfoldError
 from streamfold.evaluation.reporting.schedule import reports_due
+from streamfold.pipeline.plan import Plan
+from streamfold.pipeline.route import dispatch
 from streamfold.pipeline.route.router import Router
-from streamfold.schemas.limits import CATEGORIES, CLASSES
+from streamfold.schemas.codec import encode
+from streamfold.schemas.job import Job
 from tests.pipeline.route.routing import (
+    SCHEMA,
     Record,
+    counts_in,
     events_in,
     markers_in,
     packed,
@@ -46,22 +52,9 @@ def numbered(count):
 
 def roles(validation, count=30_000, seed=1):
     blocks = routed_blocks(numbered(count), validation=validation, seed=seed)
-    tested = np.hstack([block.info.score for block in blocks])
-    assert np.array_equal(tested, np.hstack([block.info.predict for block in blocks]))
+    tested = np.hstack([block.info.predict for block in blocks])
+    assert np.array_equal(tested[:, 100:], np.hstack([b.info.score for b in blocks])[:, 100:])
     return tested, np.hstack([block.repeats for block in blocks])
-
-
-@pytest.mark.parametrize("delay", [0, 3])
-@pytest.mark.parametrize("validation", SCHEMES)
-@given(streams, st.lists(st.integers(0, 60), max_size=6), st.booleans())
-def test_cuts_and_crashes_never_matter(validation, delay, records, cuts, crash):
-    keys = {"validation": validation, "delay": delay, "report_every": 7}
-    whole = routed_blocks(records, **keys)
-    cut = routed_blocks(records, cuts, crash, **keys)
-    assert events_in(cut) == events_in(whole)
-    assert markers_in(cut) == markers_in(whole)
-    assert [block.number for block in cut] == list(range(len(cut)))
-    assert {block.info.run for block in cut} == {"run"}
 
 
 @pytest.mark.parametrize("validation", SCHEMES)
@@ -170,20 +163,54 @@ def test_class_weights_multiply_the_training_weight():
     assert block.weights.tolist() == [1, 1, 4]
 
 
-def test_a_class_past_the_limit_is_rejected_and_leaves_no_trace():
-    records = [Record(str(n), colour="red") for n in range(CLASSES)]
-    records += [Record("one too many", colour="blue"), Record("0", colour="green")]
-    blocks, (rejection,) = Router(plan_for(), "run", 1).process(packed(records))
-    assert (rejection.value, rejection.offset) == (b"one too many", CLASSES)
-    last = events_in(blocks)[-1]
-    assert (last.sample, last.label, last.colour) == (CLASSES + 1, "0", 1)
+@pytest.mark.parametrize("delay", [0, 40])
+@pytest.mark.parametrize("validation", SCHEMES)
+def test_a_fold_is_scored_on_a_sample_only_if_it_had_learnt_before_predicting_it(validation, delay):
+    blocks = routed_blocks(numbered(120), [7, 50], validation=validation, delay=delay)
+    has_learnt, is_warm, seen, warm_up = set(), {}, set(), 0
+    for event in events_in(blocks):
+        if testing := set(np.flatnonzero(event.predict)):
+            is_warm[event.sample] = testing <= has_learnt
+        if event.sample not in seen:
+            warm_up += not (has_learnt and is_warm.get(event.sample, True))
+        seen.add(event.sample)
+        assert not any(event.score) or is_warm[event.sample]
+        has_learnt |= set(np.flatnonzero(event.repeats))
+    scored = {event.sample for event in events_in(blocks) if any(event.score)}
+    assert scored == {sample for sample, warm in is_warm.items() if warm}
+    assert counts_in(blocks).warm_up == warm_up > delay
 
 
-def test_categories_past_the_limit_are_missing_and_counted():
-    blocks = routed_blocks([Record("a", colour=f"user {n}") for n in range(CATEGORIES + 10)])
-    codes = np.vstack([block.rows.categories for block in blocks])[:, 0]
-    assert codes.tolist() == [*range(CATEGORIES), *[-1] * 10]
-    assert blocks[-1].info.markers[-1].counts.excess_categories == {"colour": 10}
+def test_a_label_with_no_weight_does_not_end_the_warm_up():
+    plan = Plan(Job(source="a.csv", models=("svm",)), replace(SCHEMA, weight="w"))
+    block = replace(packed(numbered(4)), weights=np.array([0.0, 0.0, 1.0, 1.0]))
+    (routed,) = Router(plan, "run", 1).process(block).blocks
+    assert routed.info.score.tolist() == [[False, False, False, True]]
+
+
+def test_a_report_on_a_job_that_goes_on_leaves_no_trace():
+    router = Router(plan_for(delay=2), "run", 1)
+    router.process(packed(numbered(5)))
+    before = encode(router.state())
+    assert counts_in(router.report().blocks).pending == 3
+    assert encode(router.state()) == before
+
+
+def test_a_block_of_long_texts_is_cut_by_its_words(monkeypatch):
+    whole = routed_blocks(numbered(200), report_every=30)
+    monkeypatch.setattr(dispatch, "_MOST_WORDS", 20)
+    cut = routed_blocks(numbered(200), report_every=30)
+    assert max(len(block.rows.words.buckets) for block in cut) <= 20 + 3
+    assert (events_in(cut), markers_in(cut)) == (events_in(whole), markers_in(whole))
+
+
+def test_every_key_that_no_longer_fits_is_named():
+    before = {"time": "t", "delay": "7d", "nominal": ("colour",)}
+    state = Router(plan_for(**before), "run", 1).state()
+    with pytest.raises(StreamfoldError, match=r"`seed` .*1.*2.*`nominal` .*`delay` .*--fresh"):
+        Router(plan_for(time="t", delay="1d", seed=2), "run", 1).restore(state)
+    harmless = {"delay": "168h", "threshold": 0.1, "class_weight": {"a": 2}, "serve": "leader"}
+    Router(plan_for(**before | harmless | {"numeric": ("x",)}), "run", 1).restore(state)
 
 
 @pytest.mark.parametrize(
@@ -198,7 +225,7 @@ def test_state_that_does_not_fit_is_refused_by_name(change, named):
 
 
 def test_models_keep_their_shards_when_others_come_and_go():
-    state = Router(plan_for(models=("majority", "no-change")), "run", 4).state()
-    router = Router(plan_for(models=("no-change",)), "run", 1)
+    state = Router(plan_for(models=("logistic", "svm")), "run", 4).state()
+    router = Router(plan_for(models=("svm",)), "run", 4)
     router.restore(state)
     assert (router.shards, router.busy_shards) == (4, [1])

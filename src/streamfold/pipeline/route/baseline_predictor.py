@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamfold.compiled import kernel
+from streamfold.schemas import stored
 from streamfold.schemas.arrays import Flags, Ints, Longs, State, grown
 from streamfold.schemas.blocks import MISSING
 from streamfold.schemas.limits import CLASSES
@@ -22,6 +23,14 @@ class BaselinePredictor:
         # By slot, what was predicted when a sample that awaits its label arrived.
         self._waiting = _no_predictions(0)
 
+    @property
+    def has_learnt(self) -> bool:
+        return bool(self._counts.any())
+
+    def forget(self, code: int) -> None:
+        """Start this code's count again, as it now stands for another class."""
+        self._counts[code] = 0
+
     def predict(self, labels: Ints, learnt: Flags) -> BaselinePredictions:
         """Predict each row, then count its label if it is `learnt`."""
         predictions = BaselinePredictions(np.empty_like(labels), np.empty_like(labels))
@@ -35,7 +44,7 @@ class BaselinePredictor:
         needed = int(slots.max(initial=MISSING)) + 1
         if needed > len(self._waiting.majority):
             self._waiting = BaselinePredictions(
-                *(grown(kept, (needed * 3 // 2,)) for kept in self._waiting)
+                *(grown(kept, (needed * 5 // 4,), MISSING) for kept in self._waiting)
             )
         for now, kept in zip(predictions, self._waiting, strict=True):
             _recall(now, kept, slots, arrives, reveals)
@@ -44,10 +53,19 @@ class BaselinePredictor:
         counts = self._counts[: np.flatnonzero(self._counts).max(initial=-1) + 1]
         return {"counts": counts, "present": self._present, "waiting": self._waiting}
 
-    def restore(self, state: State) -> None:
-        self._counts = grown(state["counts"], (CLASSES,))
-        self._present = BaselinePredictions(*state["present"])
-        self._waiting = BaselinePredictions(*(state["waiting"] or _no_predictions(0)))
+    def restore(self, state: State, classes: int) -> None:
+        counts = stored.array(state, "counts", np.int64, (None,), 0, 2**62)
+        stored.require(len(counts) <= classes, "the number of the baselines' counts")
+        self._counts = grown(counts, (CLASSES,)).copy()
+        self._present = _checked(state["present"], 1, classes)
+        self._waiting = _checked(state["waiting"], len(state["waiting"][0]), classes)
+
+
+def _checked(arrays: list[Ints], count: int, classes: int) -> BaselinePredictions:
+    named = BaselinePredictions(*arrays)._asdict()
+    return BaselinePredictions._make(
+        stored.array(named, name, np.int32, (count,), MISSING, classes - 1).copy() for name in named
+    )
 
 
 def _no_predictions(count: int) -> BaselinePredictions:

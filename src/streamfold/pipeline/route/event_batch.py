@@ -6,9 +6,12 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from streamfold.schemas import stored
 from streamfold.schemas.arrays import Flags, Floats, Ints, Longs, State
-from streamfold.schemas.blocks import MISSING, Strings, Words
+from streamfold.schemas.blocks import MISSING, NO_TIME, Strings, Words
+from streamfold.schemas.limits import WEIGHT
 from streamfold.schemas.ragged import concat_ragged, take_ragged
+from streamfold.streams.held_blocks import ColumnNames, by_name, checked_numbers
 
 
 class EventBatch(msgspec.Struct, kw_only=True):
@@ -27,6 +30,8 @@ class EventBatch(msgspec.Struct, kw_only=True):
     # Each of these is on all of a job's batches or on none.
     weights: Floats | None = None
     ids: Strings | None = None
+    times: Longs | None = None
+    keys: Longs | None = None
     slot: Ints | None = None
 
     def __len__(self) -> int:
@@ -36,26 +41,25 @@ class EventBatch(msgspec.Struct, kw_only=True):
         def taken(column: Any) -> Any:
             return column[rows] if isinstance(column, np.ndarray) else take_ragged(column, rows)
 
-        return EventBatch(**{name: taken(column) for name, column in self._columns().items()})
-
-    def pieces(self, most: int) -> list["EventBatch"]:
-        if len(self) <= most:
-            return [self]
-        return [self.take(slice(start, start + most)) for start in range(0, len(self), most)]
+        return EventBatch(**{name: taken(column) for name, column in self.columns().items()})
 
     def sent_again(self) -> "EventBatch":
         never = np.zeros(len(self), np.bool_)
         slot = None if self.slot is None else np.full_like(self.slot, MISSING)
         return msgspec.structs.replace(self, arrives=never, reveals=never, slot=slot)
 
-    def state(self) -> State:
-        return self._columns()
+    def columns(self) -> State:
+        """The columns that it has, by name."""
+        columns = msgspec.structs.asdict(self)
+        return {name: column for name, column in columns.items() if column is not None}
 
-    @staticmethod
-    def restored(state: State) -> "EventBatch":
-        batch = EventBatch(**state)
-        batch.words, batch.ids = Words(*batch.words), batch.ids and Strings(*batch.ids)
-        return batch
+    def restored(self, state: State, before: ColumnNames, now: ColumnNames) -> "EventBatch":
+        """Stored rows, with the columns that this batch has. Those that they lack are missing."""
+        count = len(state["sample"])
+        no_ids = np.zeros(count + 1, np.int64), np.zeros(0, np.uint8)
+        columns = state | checked_columns(state, count, before, now)
+        columns |= {"words": Words(*state["words"]), "ids": Strings(*state.get("ids", no_ids))}
+        return EventBatch(**{name: columns[name] for name in self.columns()})
 
     @staticmethod
     def join(batches: Sequence["EventBatch"]) -> "EventBatch":
@@ -64,8 +68,18 @@ class EventBatch(msgspec.Struct, kw_only=True):
             ragged = isinstance(columns[0], tuple)
             return concat_ragged(columns) if ragged else np.concatenate(columns)
 
-        return EventBatch(**{name: joined(name) for name in batches[0]._columns()})
+        return EventBatch(**{name: joined(name) for name in batches[0].columns()})
 
-    def _columns(self) -> dict[str, Any]:
-        columns = msgspec.structs.asdict(self)
-        return {name: column for name, column in columns.items() if column is not None}
+
+def checked_columns(state: State, count: int, before: ColumnNames, now: ColumnNames) -> State:
+    """Check the stored columns that describe samples, and arrange their features as `now`."""
+    state = {"weights": np.ones(count), "times": np.full(count, NO_TIME)} | state
+    numbers = checked_numbers(state, "numbers", (count, len(before.numeric)))
+    categories = stored.array(state, "categories", np.int32, (count, len(before.nominal)), MISSING)
+    return {
+        "sample": stored.array(state, "sample", np.int64, (count,), 0),
+        "numbers": by_name(numbers, before.numeric, now.numeric, np.nan),
+        "categories": by_name(categories, before.nominal, now.nominal, MISSING),
+        "weights": stored.array(state, "weights", np.float64, (count,), 0, WEIGHT),
+        "times": stored.array(state, "times", np.int64, (count,)),
+    }

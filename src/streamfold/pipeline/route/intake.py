@@ -7,62 +7,79 @@ import numpy as np
 
 from streamfold.pipeline.plan import Plan
 from streamfold.pipeline.route.coding import Coder
+from streamfold.pipeline.route.dictionary import checked_counts
 from streamfold.pipeline.route.event_batch import EventBatch
+from streamfold.pipeline.route.sample_ids import sample_ids
+from streamfold.schemas import stored
 from streamfold.schemas.arrays import Flags, Longs, State
-from streamfold.schemas.blocks import MISSING, Coded, PackedBlock, Strings, Words
+from streamfold.schemas.blocks import MISSING, NO_TIME, Coded, PackedBlock, Strings, Words
+from streamfold.schemas.job import is_topic
 from streamfold.schemas.limits import CLASSES
 from streamfold.schemas.messages import Rejection
+from streamfold.streams.clock import LATEST_TIME, WILD_DAYS
 
 _MOST_NAMES = 100
 _OTHER_KEYS = "(others)"
+_SHOWN = ("unlabelled", "labels", "tombstones", "deletes", "lost")
 
 
 class Intake:
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
-        self.coder = Coder(plan.schema)
+        schema = plan.schema
+        self.coder = Coder(schema)
         # The number of the latest sample.
         self.latest = 0
         self.counts: Counter[str] = Counter()
         self.unknown_keys: Counter[str] = Counter()
+        matches = plan.wait is not None and plan.wait.by_id
+        self._has_ids = plan.shows_ids or matches
+        self._has_times = bool(schema.time or (schema.derived and is_topic(plan.job.source)))
 
     def take(self, block: PackedBlock) -> tuple[EventBatch, Longs | None, list[Rejection]]:
-        """Return the block's events, their timestamps and its rejections."""
-        batch, refused = self.code(block)
-        timestamps = None if block.origins is None else block.origins.timestamp
-        if block.origins is not None:
-            batch.arrives = ~block.origins.from_labels
-        if refused is not None or not batch.arrives.all():
-            numbered = batch.arrives if refused is None else batch.arrives & ~refused
-            batch.sample = self.latest + np.cumsum(numbered)
-        if batch.ids is not None:
-            batch.ids = _sample_ids(block, batch.sample)
-        rejections = block.rejections
-        if refused is not None:
-            kept = np.flatnonzero(~refused)
-            batch, timestamps = batch.take(kept), None if timestamps is None else timestamps[kept]
-            rejections = rejections + [self._refusal(block, row) for row in np.flatnonzero(refused)]
+        """Count all that a block holds, and code its rows as `take_rows` does."""
+        self.count_unused(block)
+        batch, kept, rejections = self.take_rows(block, block.times)
+        return batch, kept, block.rejections + rejections
 
-        samples = np.count_nonzero(batch.arrives)
-        self.latest += samples
-        self.counts.update(
-            samples=samples,
-            rejected=len(rejections),
-            labels=len(batch) - samples,
-            unlabelled=len(batch) - np.count_nonzero(batch.reveals),
-            late=block.late,
-            tombstones=block.tombstones,
-        )
+    def count_unused(self, block: PackedBlock) -> None:
+        """Count the records and keys that did not become part of a row."""
+        counts = self.counts
+        counts["rejected"] += len(block.rejections)
+        counts["tombstones"] += block.tombstones
+        counts["deletes"] += block.deletes
+        counts["lost"] += block.lost
         for key, count in block.unknown_keys.items():
             room = key in self.unknown_keys or len(self.unknown_keys) < _MOST_NAMES
             self.unknown_keys[key if room else _OTHER_KEYS] += count
-        return batch, timestamps, rejections
 
-    def code(self, block: PackedBlock) -> tuple[EventBatch, Flags | None]:
+    def take_rows(
+        self, block: PackedBlock, times: Longs | None
+    ) -> tuple[EventBatch, Longs | None, list[Rejection]]:
+        """Return the block's events, the rows that they come from if not all, and rejections."""
+        batch, refused = self.code(block, times)
+        batch.arrives = ~self._label_records(block)
+        if refused is not None or not batch.arrives.all():
+            numbered = batch.arrives if refused is None else batch.arrives & ~refused
+            batch.sample = self.latest + np.cumsum(numbered)
+        if self._has_ids:
+            batch.ids = sample_ids(block, batch.sample)
+        kept, rejections = None, []
+        if refused is not None:
+            batch = batch.take(kept := np.flatnonzero(~refused))
+            rejections = self._reject_classes(block, np.flatnonzero(refused))
+
+        samples = int(np.count_nonzero(batch.arrives))
+        self.latest += samples
+        self.counts["samples"] += samples
+        self.counts["labels"] += len(batch) - samples
+        self.counts["unlabelled"] += len(batch) - int(np.count_nonzero(batch.reveals))
+        return batch, kept, rejections
+
+    def code(self, block: PackedBlock, times: Longs | None) -> tuple[EventBatch, Flags | None]:
         """Code every row as a sample, uncounted. Also flag rows whose class is past the limit."""
         labels, refused = self.coder.labels(block)
         rows, count = self.coder.rows(block, refused), len(block)
-        needs_ids = self._plan.answers or self._plan.job.labels is not None
         batch = EventBatch(
             arrives=np.ones(count, np.bool_),
             reveals=labels != MISSING,
@@ -71,11 +88,13 @@ class Intake:
             numbers=rows.numbers,
             categories=rows.categories,
             words=rows.words,
-            weights=block.weights,
-            ids=Strings(np.zeros(count + 1, np.int64), np.zeros(0, np.uint8))
-            if needs_ids
-            else None,
+            times=times if self._has_times else None,
+            keys=block.keys,
         )
+        if self._plan.schema.weight is not None:
+            batch.weights = np.ones(count) if block.weights is None else block.weights
+        if self._has_ids:
+            batch.ids = Strings(np.zeros(count + 1, np.int64), np.zeros(0, np.uint8))
         return batch, refused
 
     def blank(self) -> EventBatch:
@@ -86,13 +105,25 @@ class Intake:
             categories=[nothing] * len(schema.nominal),
             words=Words(np.zeros(1, np.int64), np.zeros(0, np.int32)),
             labels=nothing,
-            weights=None if schema.weight is None else np.zeros(0),
+            keys=np.zeros((0, len(schema.keys)), np.int64) if schema.keys else None,
         )
-        return self.code(block)[0]
+        return self.code(block, np.zeros(0, np.int64))[0]
+
+    def reject_times(self, block: PackedBlock) -> list[Rejection]:
+        """Reject every row of the block for its wild time."""
+        assert block.times is not None
+        job, is_label = self._plan.job, self._label_records(block)
+        reason = f"a time more than {WILD_DAYS} days from those of the records around it"
+        times = np.datetime_as_string(block.times.clip(-LATEST_TIME, LATEST_TIME).astype("M8[ms]"))
+        columns = (self._plan.schema.time, job.label_time)
+        return [
+            self._reject(block, row, reason, time, columns[int(is_label[row])])
+            for row, time in enumerate(times.tolist())
+        ]
 
     def shown_counts(self) -> dict[str, Any]:
         """Fields of a report's `Counts`."""
-        return {key: self.counts[key] for key in ("unlabelled", "labels", "late", "tombstones")} | {
+        return {key: self.counts[key] for key in _SHOWN} | {
             "unknown_keys": dict(self.unknown_keys),
             "excess_categories": dict(self.coder.excess.most_common(_MOST_NAMES)),
         }
@@ -108,19 +139,36 @@ class Intake:
 
     def restore(self, state: State) -> None:
         self.coder.restore(state["dictionaries"])
-        self.coder.excess = Counter(state["excess"])
-        self.latest = state["latest"]
-        self.counts = Counter(state["counts"])
-        self.unknown_keys = Counter(state["unknown_keys"])
+        self.coder.excess = checked_counts(state["excess"])
+        self.latest = stored.integer(state, "latest")
+        self.counts = checked_counts(state["counts"])
+        self.unknown_keys = checked_counts(state["unknown_keys"])
 
-    def _refusal(self, block: PackedBlock, row: int) -> Rejection:
-        """Reject a row. Its bytes are gone by now, so the class name is shown in their place."""
-        name = block.labels.names[block.labels.codes[row]].encode()
+    def _label_records(self, block: PackedBlock) -> Flags:
+        if self._plan.schema.label_time is not None and block.label_times is not None:
+            return np.not_equal(block.label_times, NO_TIME)
+        return (
+            np.zeros(len(block), np.bool_) if block.origins is None else block.origins.from_labels
+        )
+
+    def _reject_classes(self, block: PackedBlock, rows: Longs) -> list[Rejection]:
+        reason = f"a new class, past the limit of {CLASSES:,} classes"
+        names, target = block.labels.names, self._plan.schema.target
+        return [
+            self._reject(block, row, reason, names[block.labels.codes[row]], target)
+            for row in rows.tolist()
+        ]
+
+    def _reject(
+        self, block: PackedBlock, row: int, reason: str, value: str, column: str | None
+    ) -> Rejection:
+        """The record's bytes are gone by now, so the value at fault is shown in their place."""
+        self.counts["rejected"] += 1
         rejection = Rejection(
-            reason=f"a new class, past the limit of {CLASSES:,} classes",
-            value=name,
-            size=len(name),
-            column=self._plan.schema.target,
+            reason=reason,
+            value=value.encode(),
+            size=len(value.encode()),
+            column=column,
             line=None if block.lines is None else int(block.lines[row]),
         )
         if (origins := block.origins) is not None:
@@ -130,21 +178,3 @@ class Intake:
             rejection.partition = int(origins.partition[row])
             rejection.offset = int(origins.offset[row])
         return rejection
-
-
-def _sample_ids(block: PackedBlock, samples: Longs) -> Strings:
-    """The id column; where that is empty, PARTITION-OFFSET on a topic and the number in a file."""
-    if block.ids is not None and np.diff(block.ids.starts).all():
-        return block.ids
-    import polars as pl
-
-    from streamfold.streams.columns.strings import series_of, strings_of
-
-    ids = pl.Series(samples).cast(pl.String)
-    if block.origins is not None:
-        partitions, offsets = pl.Series(block.origins.partition), pl.Series(block.origins.offset)
-        ids = partitions.cast(pl.String) + "-" + offsets.cast(pl.String)
-    if block.ids is not None:
-        given = series_of(block.ids)
-        ids = given.zip_with(given != "", ids)
-    return strings_of(ids)

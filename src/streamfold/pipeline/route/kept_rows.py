@@ -5,6 +5,7 @@ import numpy as np
 
 from streamfold.errors import StreamfoldError
 from streamfold.pipeline.plan import Plan
+from streamfold.pipeline.route.derived_columns import DerivedColumns
 from streamfold.pipeline.route.event_batch import EventBatch
 from streamfold.pipeline.route.intake import Intake
 from streamfold.schemas.arrays import Flags
@@ -34,6 +35,11 @@ class KeptRows:
     def everything(self) -> EventBatch:
         return self.latest(self.count)
 
+    def forget_class(self, code: int) -> None:
+        batch = self.everything()
+        self._parts = [batch.take(np.flatnonzero(batch.label != code))]
+        self.count = len(self._parts[0])
+
 
 def with_full_chunks(batch: EventBatch, kept: KeptRows, size: int) -> EventBatch:
     """The batch, with each chunk sent again right after the label that completes it."""
@@ -48,7 +54,9 @@ def with_full_chunks(batch: EventBatch, kept: KeptRows, size: int) -> EventBatch
     return both.take(np.insert(np.arange(len(batch)), places, len(batch) + np.arange(again)))
 
 
-def read_holdout_file(path: str, plan: Plan, intake: Intake, blank: EventBatch) -> KeptRows:
+def read_holdout_file(
+    path: str, plan: Plan, intake: Intake, derived: DerivedColumns, blank: EventBatch
+) -> KeptRows:
     """The labelled rows of a file. Their sample numbers are their places in it."""
     from streamfold.streams.sources import open_file
 
@@ -56,13 +64,14 @@ def read_holdout_file(path: str, plan: Plan, intake: Intake, blank: EventBatch) 
     for block in open_file(msgspec.structs.replace(plan.job, source=path), plan.schema).blocks():
         for bad in block.rejections:
             raise StreamfoldError(f"In the holdout file {path}, line {bad.line}: {bad.reason}")
-        batch, refused = intake.code(block)
+        batch, refused = intake.code(block, block.times)
         if refused is not None or rows + len(batch) > KEPT_SAMPLES:
             raise StreamfoldError(
                 f"The holdout file {path} is past a limit: "
                 f"{KEPT_SAMPLES:,} rows or {CLASSES:,} classes."
             )
         batch.sample = np.arange(rows + 1, rows + 1 + len(batch))
+        batch.numbers = derived.peek(block, 1)
         batch.slot = None if blank.slot is None else np.empty_like(batch.label)
         kept.add(batch, batch.reveals)
         rows += len(batch)

@@ -1,4 +1,4 @@
-"""Kernels that match labels to samples by id, and let the unmatched expire.
+"""Kernels that match labels to samples by id, and end each sample's wait.
 
 Every sample, and every label that finds no sample, adds an entry to a ring. Entries leave in the
 order they came, when their deadline passes. Each links to the next older entry in its hash bucket,
@@ -10,49 +10,78 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from streamfold.compiled import inline, kernel
+from streamfold.compiled import inline, kernel, unsigned
 from streamfold.compiled.random import scramble
 from streamfold.schemas.arrays import Flags, Ints, Longs
 from streamfold.schemas.blocks import MISSING, Strings
 
 ENTRY = np.dtype(
-    [("id", "i8"), ("deadline", "i8"), ("older", "i8"), ("slot", "i4"), ("label", "i4")]
+    [
+        ("id", "i8"),
+        ("deadline", "i8"),
+        ("older", "i8"),
+        ("size", "i8"),  # the bytes that its sample takes while it waits
+        ("slot", "i4"),
+        ("label", "i4"),
+    ]
 )
+# An entry and its bucket, in a ring that may be half empty.
+ENTRY_BYTES = 2 * (ENTRY.itemsize + 8)
 # An entry's slot, when it holds no sample.
 EARLY_LABEL = -1
 SETTLED = -2
+# An entry's label, when its class has given way to another.
+FORGOTTEN = -2
+# The id of an entry that no label can find.
+NO_ID = -1
+# The deadline of an entry that came while the clock might be about to jump.
+UNDATED = 1 << 62
 
-# The ring holds the entries numbered from `oldest` to just before `next`.
-COUNTED = ("expired", "early_labels", "repeated_labels", "unmatched_labels", "repeated_ids")
-TALLY = np.dtype([(name, "i8") for name in ("oldest", "next", "clock", *COUNTED)])
+COUNTED = (
+    "expired",
+    "crowded_out",
+    "early_labels",
+    "repeated_labels",
+    "unmatched_labels",
+    "repeated_ids",
+)
+# The ring holds the entries numbered from `oldest` to just before `next`. Those before `dated` have
+# a deadline. Of the `slots` made so far, `free` are not in use.
+_LEVELS = ("oldest", "dated", "next", "slots", "free", "waiting_labels", "held_bytes", "sent_bytes")
+TALLY = np.dtype([(name, "i8") for name in (*_LEVELS, *COUNTED)])
 
 FROM_PENDING = -1
 _NOT_FOUND = -1
+_BYTES_AT_ONCE = 32 << 20
 
 
 class Ring(NamedTuple):
     entries: NDArray[Any]  # ENTRY; entry e is at e modulo the length, a power of two
     newest: Longs  # the newest entry of each bucket; as long as `entries`
+    free_slots: Ints  # a stack
     tally: NDArray[Any]  # one TALLY
 
 
 class JoinRules(NamedTuple):
     wait: int
     expired_label: int  # MISSING if a sample that expires is dropped
-    delays: bool  # samples bring their own labels, which are held back for the whole wait
+    by_id: bool  # labels come in records of their own
+    holds: bool  # a label is held back until its sample's wait ends
     most_entries: int
+    most_bytes: int
 
 
 class JoinInput(NamedTuple):
-    is_label: Flags
+    arrives: Flags  # false for a label record
     id: Longs
-    time: Longs
+    now: Longs
+    settled: Flags
     label: Ints
-    spare_slot: Ints  # for the sample, should it have to wait
+    size: Longs
 
 
 class Matches(NamedTuple):
-    """Events in order. One that neither arrives nor reveals only frees its slot."""
+    """Events in order."""
 
     record: Longs  # or FROM_PENDING
     slot: Ints
@@ -65,7 +94,8 @@ def hash_ids(ids: Strings, hashes: Longs) -> None:
     for row in range(len(hashes)):
         bits = np.uint64(0)
         for place in range(ids.starts[row], ids.starts[row + 1]):
-            bits = scramble(bits + np.uint64(ids.data[place]) + np.uint64(0x9E3779B97F4A7C15))
+            byte = np.uint64(ids.data[unsigned(place)])
+            bits = scramble(bits + byte + np.uint64(0x9E3779B97F4A7C15))
         hashes[row] = np.int64(bits >> np.uint64(1))
 
 
@@ -78,41 +108,51 @@ def link_entries(ring: Ring) -> None:
 
 @kernel
 def match(ring: Ring, rules: JoinRules, records: JoinInput, out: Matches) -> tuple[int, int]:
-    """Work until the records end or `out` is full. Returns the records used and events made.
-
-    With no records, it only lets entries expire.
-    """
+    """Work until the records end or `out` is full. Returns the records used and events made."""
     tally, made = ring.tally[0], 0
-    for row in range(len(records.time)):
-        tally["clock"] = max(tally["clock"], records.time[row])
-        made = _expire(ring, rules, out, made)
-        if made == len(out.slot):
+    tally["sent_bytes"] = 0
+    for row in range(len(records.now)):
+        made = _expire(ring, rules, records.now[row], out, made)
+        if _is_full(ring, out, made):
             return row, made
-        if records.is_label[row]:
-            made = _take_label(ring, rules, records, row, out, made)
-        else:
+        if records.arrives[row]:
             made = _take_sample(ring, rules, records, row, out, made)
-    return len(records.time), made if len(records.time) else _expire(ring, rules, out, made)
+        else:
+            made = _take_label(ring, rules, records, row, out, made)
+        if records.settled[row]:
+            for number in range(max(tally["dated"], tally["oldest"]), tally["next"]):
+                _entry(ring, number)["deadline"] = records.now[row] + rules.wait
+            tally["dated"] = tally["next"]
+    return len(records.now), made
+
+
+@kernel
+def end_waits(ring: Ring, rules: JoinRules, out: Matches) -> int:
+    """Let every entry leave, until `out` is full. Returns the events made."""
+    ring.tally[0]["sent_bytes"] = 0
+    return _expire(ring, rules, UNDATED + 1, out, 0)
 
 
 @inline
-def _expire(ring: Ring, rules: JoinRules, out: Matches, made: int) -> int:
+def _expire(ring: Ring, rules: JoinRules, now: int, out: Matches, made: int) -> int:
     tally = ring.tally[0]
-    while tally["oldest"] < tally["next"] and made < len(out.slot):
+    while tally["oldest"] < tally["next"] and not _is_full(ring, out, made):
         entry = _entry(ring, tally["oldest"])
-        overdue = entry["deadline"] < tally["clock"]
-        if not overdue and tally["next"] - tally["oldest"] < rules.most_entries:
+        overdue = entry["deadline"] < now
+        # Where labels are held, the newest give way instead, or no wait would ever be completed.
+        if not overdue and (rules.holds or _has_room(ring, rules)):
             break
         tally["oldest"] += 1
         if entry["slot"] == EARLY_LABEL:
             tally["unmatched_labels"] += 1
+            tally["waiting_labels"] -= 1
         elif entry["slot"] != SETTLED:
             label = entry["label"]
-            if label == MISSING:
-                tally["expired"] += 1
-                # One that was only crowded out might yet have got a label, so it is given none.
-                label = rules.expired_label if overdue else MISSING
-            made = _emit(out, made, FROM_PENDING, entry["slot"], label, label != MISSING)
+            tally["expired"] += overdue and label < 0
+            tally["crowded_out"] += not overdue
+            made = _release(
+                ring, entry, rules.expired_label if label == MISSING else label, out, made
+            )
     return made
 
 
@@ -120,17 +160,22 @@ def _expire(ring: Ring, rules: JoinRules, out: Matches, made: int) -> int:
 def _take_label(
     ring: Ring, rules: JoinRules, records: JoinInput, row: int, out: Matches, made: int
 ) -> int:
-    found = _find(ring, records.id[row])
+    tally, found = ring.tally[0], _find(ring, records.id[row])
     if found == _NOT_FOUND:
-        _add(ring, rules, records.id[row], EARLY_LABEL, records.label[row])
+        if _has_room(ring, rules):
+            _add(ring, records.id[row], EARLY_LABEL, records.label[row], 0)
+            tally["waiting_labels"] += 1
+        else:
+            tally["unmatched_labels"] += 1
         return made
     entry = _entry(ring, found)
-    slot = entry["slot"]
-    if slot in (EARLY_LABEL, SETTLED):
-        ring.tally[0]["repeated_labels"] += 1
-        return made
-    entry["slot"] = SETTLED
-    return _emit(out, made, FROM_PENDING, slot, records.label[row], True)
+    if entry["slot"] < 0 or entry["label"] != MISSING:
+        tally["repeated_labels"] += 1
+    elif rules.holds:
+        entry["label"] = records.label[row]
+    else:
+        return _release(ring, entry, records.label[row], out, made)
+    return made
 
 
 @inline
@@ -138,35 +183,80 @@ def _take_sample(
     ring: Ring, rules: JoinRules, records: JoinInput, row: int, out: Matches, made: int
 ) -> int:
     tally, label = ring.tally[0], records.label[row]
-    found = _NOT_FOUND if rules.delays else _find(ring, records.id[row])
+    hashed_id = records.id[row] if rules.by_id else NO_ID
+    found = _find(ring, hashed_id) if rules.by_id else _NOT_FOUND
     if found != _NOT_FOUND:
         entry = _entry(ring, found)
         if entry["slot"] == EARLY_LABEL:
             entry["slot"] = SETTLED
+            tally["waiting_labels"] -= 1
             tally["early_labels"] += label == MISSING
             tally["repeated_labels"] += label != MISSING
-            return _emit(
-                out, made, row, MISSING, entry["label"] if label == MISSING else label, True
-            )
-        tally["repeated_ids"] += 1
-        if entry["slot"] != SETTLED:
-            # The first sample with this id is still waiting, and the label will be its own.
-            return _emit(out, made, row, MISSING, label, label != MISSING)
-    if label != MISSING and not rules.delays:
-        _add(ring, rules, records.id[row], SETTLED, label)
+            label = entry["label"] if label == MISSING else label
+            if not rules.holds:
+                return _emit(out, made, row, MISSING, label, True)
+        else:
+            tally["repeated_ids"] += 1
+            if entry["slot"] != SETTLED:
+                # The first sample with this id is still waiting, and the label will be its own.
+                if label == MISSING or not rules.holds:
+                    return _emit(out, made, row, MISSING, label, label != MISSING)
+                hashed_id = NO_ID
+    if label != MISSING and not rules.holds:
+        _add(ring, hashed_id, SETTLED, label, 0)
         return _emit(out, made, row, MISSING, label, True)
-    _add(ring, rules, records.id[row], records.spare_slot[row], label)
-    return _emit(out, made, row, records.spare_slot[row], label, False)
+    slot = MISSING
+    if _has_room(ring, rules):
+        slot = _take_slot(ring)
+        _add(ring, hashed_id, slot, label, records.size[row])
+    tally["crowded_out"] += slot == MISSING
+    return _emit(out, made, row, slot, label, False)
+
+
+@inline
+def _release(ring: Ring, entry: Any, label: int, out: Matches, made: int) -> int:
+    """Free an entry's slot, and send its sample on if it has a label."""
+    tally, slot = ring.tally[0], entry["slot"]
+    ring.free_slots[unsigned(tally["free"])], entry["slot"] = slot, SETTLED
+    tally["free"] += 1
+    tally["held_bytes"] -= entry["size"]
+    if label < 0:
+        return made
+    tally["sent_bytes"] += entry["size"]
+    return _emit(out, made, FROM_PENDING, slot, label, True)
+
+
+@inline
+def _take_slot(ring: Ring) -> int:
+    tally = ring.tally[0]
+    if tally["free"] == 0:
+        tally["slots"] += 1
+        return int(tally["slots"] - 1)
+    tally["free"] -= 1
+    return int(ring.free_slots[unsigned(tally["free"])])
+
+
+@inline
+def _has_room(ring: Ring, rules: JoinRules) -> bool:
+    tally = ring.tally[0]
+    count = tally["next"] - tally["oldest"]
+    used = count * ENTRY_BYTES + tally["held_bytes"]
+    return bool(count < rules.most_entries and used < rules.most_bytes)
+
+
+@inline
+def _is_full(ring: Ring, out: Matches, made: int) -> bool:
+    return made == len(out.slot) or ring.tally[0]["sent_bytes"] > _BYTES_AT_ONCE
 
 
 @inline
 def _entry(ring: Ring, number: int) -> Any:
-    return ring.entries[number & (len(ring.entries) - 1)]
+    return ring.entries[unsigned(number & (len(ring.entries) - 1))]
 
 
 @inline
 def _find(ring: Ring, wanted: int) -> int:
-    number: int = ring.newest[wanted & (len(ring.newest) - 1)]
+    number: int = ring.newest[unsigned(wanted & (len(ring.newest) - 1))]
     while number >= ring.tally[0]["oldest"]:
         if _entry(ring, number)["id"] == wanted:
             return number
@@ -175,24 +265,26 @@ def _find(ring: Ring, wanted: int) -> int:
 
 
 @inline
-def _add(ring: Ring, rules: JoinRules, hashed_id: int, slot: int, label: int) -> None:
+def _add(ring: Ring, hashed_id: int, slot: int, label: int, size: int) -> None:
     tally = ring.tally[0]
     entry = _entry(ring, tally["next"])
     entry["id"], entry["slot"], entry["label"] = hashed_id, slot, label
-    entry["deadline"] = tally["clock"] + rules.wait
+    entry["deadline"], entry["size"] = UNDATED, size
     _link(ring, tally["next"])
     tally["next"] += 1
+    tally["held_bytes"] += size
 
 
 @inline
 def _link(ring: Ring, number: int) -> None:
     entry = _entry(ring, number)
-    bucket = entry["id"] & (len(ring.newest) - 1)
-    entry["older"], ring.newest[bucket] = ring.newest[bucket], number
+    if entry["id"] != NO_ID:
+        bucket = unsigned(entry["id"] & (len(ring.newest) - 1))
+        entry["older"], ring.newest[bucket] = ring.newest[bucket], number
 
 
 @inline
 def _emit(out: Matches, made: int, record: int, slot: int, label: int, reveals: bool) -> int:
-    out.record[made], out.slot[made] = record, slot
-    out.label[made], out.reveals[made] = label, reveals
+    at = unsigned(made)
+    out.record[at], out.slot[at], out.label[at], out.reveals[at] = record, slot, label, reveals
     return made + 1

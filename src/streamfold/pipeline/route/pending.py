@@ -1,119 +1,157 @@
 """The features of samples that await a label, each in a numbered slot."""
 
+from typing import Any
+
 import numpy as np
+from numpy.typing import NDArray
 
-from streamfold.pipeline.route.event_batch import EventBatch
-from streamfold.schemas.arrays import Ints, State, grown
-from streamfold.schemas.blocks import Strings, Words
-from streamfold.schemas.ragged import gather_runs
+from streamfold.compiled import kernel, unsigned
+from streamfold.pipeline.plan import Plan
+from streamfold.pipeline.route.event_batch import EventBatch, checked_columns
+from streamfold.pipeline.route.label_matching import FROM_PENDING, Matches
+from streamfold.schemas import stored
+from streamfold.schemas.arrays import Ints, Longs, State, grown
+from streamfold.schemas.blocks import MISSING, Strings, Words
+from streamfold.schemas.ragged import check_items, gather_runs
+from streamfold.streams.held_blocks import ColumnNames
 
-_COLUMNS = ("sample", "numbers", "categories", "weights")
+# For each waiting sample: its place on the stack of slots, and the baselines' predictions.
+_SLOT_BYTES = 12
+# What score keeps of one fold's prediction, if there are two classes.
+_VOTE_BYTES = 17
 
 
 class PendingSamples:
-    def __init__(self, blank: EventBatch) -> None:
-        columns = {name: getattr(blank, name) for name in _COLUMNS}
-        self._columns = {name: column for name, column in columns.items() if column is not None}
-        self._has_ids = blank.ids is not None
-        self._slots = 0
-        # A stack of the slots not in use.
-        self._free: Ints = np.zeros(0, np.int32)
-        self._free_count = 0
-        self._words = _WordHeap()
+    def __init__(self, plan: Plan, blank: EventBatch, derived_bytes: int) -> None:
+        self._names = ColumnNames.of(plan.schema)
+        # A late label's row needs its id and its time only for a file of predictions.
+        unneeded = ["arrives", "reveals", "label", "keys"]
+        unneeded += [] if plan.writes_rows and plan.schema.id else ["ids"]
+        unneeded += [] if plan.writes_rows and plan.schema.time else ["times"]
+        unneeded += [] if plan.schema.text else ["words"]
+        kept = {name: column for name, column in blank.columns().items() if name not in unneeded}
+        self._columns = {name: kept[name] for name in kept if not isinstance(kept[name], tuple)}
+        self._heaps = {name: _Heap(kept[name]) for name in kept if name not in self._columns}
+        own = sum(each.itemsize * np.prod(each.shape[1:]) for each in self._columns.values())
+        votes = _VOTE_BYTES * len(plan.models) * plan.scheme.tests_per_sample
+        self.bytes_each = int(own) + 16 * len(self._heaps) + _SLOT_BYTES + votes + derived_bytes
 
-    def __len__(self) -> int:
-        return self._slots - self._free_count
+    def sizes(self, batch: EventBatch) -> Longs:
+        """The bytes that each row would take while it waits."""
+        sizes = np.full(len(batch), self.bytes_each)
+        for name, heap in self._heaps.items():
+            sizes += np.diff(getattr(batch, name).starts) * heap.item_bytes
+        return sizes
 
-    def reserve(self, count: int) -> Ints:
-        """Slots to fill. Give back those not needed with `release`."""
-        reused = min(count, self._free_count)
-        self._free_count -= reused
-        fresh = np.arange(self._slots, self._slots + count - reused, dtype=np.int32)
-        self._slots += len(fresh)
-        if self._slots > len(self._free):
-            room = self._slots * 5 // 4
-            self._free = grown(self._free, (room,))
-            for name, column in self._columns.items():
-                self._columns[name] = grown(column, (room, *column.shape[1:]))
-        return np.concatenate([self._free[self._free_count :][:reused][::-1], fresh])
+    def exchange(self, batch: EventBatch, matches: Matches, slots: int, free: Ints) -> EventBatch:
+        """Keep the samples that must wait, and make a row for each event."""
+        columns: State = {}
+        for name, column in batch.columns().items():
+            if name in self._columns:
+                self._columns[name] = _covering(self._columns[name], slots)
+                columns[name] = _exchanged(column, self._columns[name], matches)
+            elif name in self._heaps:
+                columns[name] = self._heaps[name].exchange(column, matches, slots, free)
+            elif isinstance(column, Strings | Words):
+                columns[name] = _on_arrivals(column, matches)
+            elif name in ("times", "keys"):
+                columns[name] = _exchanged(column, column[:0], matches)
+        arrives, (_, slot, label, reveals) = matches.record != FROM_PENDING, matches
+        return EventBatch(**columns, arrives=arrives, reveals=reveals, label=label, slot=slot)
 
-    def release(self, slots: Ints) -> None:
-        self._free[self._free_count :][: len(slots)] = slots[::-1]
-        self._free_count += len(slots)
-
-    def put(self, slots: Ints, batch: EventBatch) -> None:
-        for name, column in self._columns.items():
-            column[slots] = getattr(batch, name)
-        self._words.put(slots, batch.words, len(self._free))
-
-    def pop(self, slots: Ints) -> EventBatch:
-        """The samples in these slots, which become free. The caller fills in the events."""
-        self.release(slots)
-        count = len(slots)
-        no_ids = Strings(np.zeros(count + 1, np.int64), np.zeros(0, np.uint8))
-        return EventBatch(
-            **{name: column[slots] for name, column in self._columns.items()},
-            words=self._words.pop(slots),
-            ids=no_ids if self._has_ids else None,
-            arrives=np.zeros(count, np.bool_),
-            reveals=np.zeros(count, np.bool_),
-            label=np.zeros(count, np.int32),
-        )
-
-    def state(self) -> State:
+    def state(self, slots: int) -> State:
         return {
-            "columns": {name: column[: self._slots] for name, column in self._columns.items()},
-            "free": self._free[: self._free_count],
-            "words": self._words.state(),
+            "names": self._names,
+            "columns": {name: column[:slots] for name, column in self._columns.items()},
+            "heaps": {name: heap.state(slots) for name, heap in self._heaps.items()},
         }
 
-    def restore(self, state: State) -> None:
-        self._columns = state["columns"]
-        self._slots = len(self._columns["sample"])
-        self._free_count = len(state["free"])
-        self._free = grown(state["free"], (self._slots,))
-        self._words.restore(state["words"])
+    def restore(self, state: State, slots: int) -> Longs:
+        """Return the bytes that each slot takes. What the state lacks is missing."""
+        before = ColumnNames(*state["names"])
+        columns = checked_columns(state["columns"], slots, before, self._names)
+        self._columns = {name: columns[name].copy() for name in self._columns}
+        sizes = np.full(slots, self.bytes_each)
+        for name in self._heaps.keys() & state["heaps"].keys():
+            sizes += self._heaps[name].restore(state["heaps"][name], slots)
+        return sizes
 
 
-class _WordHeap:
-    """Each slot's words, appended to one array that is compacted whenever it fills."""
+class _Heap:
+    """Each slot's words or id, appended to one array that is compacted as it grows."""
 
-    def __init__(self) -> None:
-        self._first = np.zeros(0, np.int64)
-        self._length = np.zeros(0, np.int64)
-        self._buckets = np.zeros(0, np.int32)
-        self._end = 0
+    def __init__(self, blank: Strings | Words) -> None:
+        self._kind, self._items = type(blank), blank[1]
+        self._spans = np.zeros((0, 2), np.int64)  # each slot's first item and length
+        self._end = self._compacted = 0
+        # Dead items may take as much room as live ones.
+        self.item_bytes: int = 2 * self._items.itemsize
 
-    def put(self, slots: Ints, words: Words, slot_count: int) -> None:
-        added = len(words.buckets)
-        if added == 0:
-            return
-        self._cover(slot_count)
-        if self._end + added > len(self._buckets):
-            starts, live = gather_runs(self._buckets, self._first, self._length)
-            self._first, self._end = starts[:-1], len(live)
-            self._buckets = grown(live, (2 * (len(live) + added) + slot_count,))
-        self._first[slots] = self._end + words.starts[:-1]
-        self._length[slots] = np.diff(words.starts)
-        self._buckets[self._end : self._end + added] = words.buckets
-        self._end += added
+    def exchange(self, column: Strings | Words, matches: Matches, slots: int, free: Ints) -> Any:
+        starts, items = column
+        end = self._end + len(items)
+        self._items, self._spans = _covering(self._items, end), _covering(self._spans, slots)
+        self._items[self._end : end] = items
+        spans = np.column_stack([self._end + starts[:-1], np.diff(starts)])
+        spans, self._end = _exchanged(spans, self._spans, matches), end
+        events = self._kind(*gather_runs(self._items, spans[:, 0], spans[:, 1]))
+        if self._end > 2 * self._compacted + slots:
+            self._spans[free, 1] = 0
+            starts, self._items = gather_runs(self._items, self._spans[:, 0], self._spans[:, 1])
+            self._spans[:, 0] = starts[:-1]
+            self._end = self._compacted = len(self._items)
+        return events
 
-    def pop(self, slots: Ints) -> Words:
-        if self._end == 0:
-            return Words(np.zeros(len(slots) + 1, np.int64), self._buckets[:0])
-        self._cover(int(slots.max(initial=0)) + 1)
-        words = Words(*gather_runs(self._buckets, self._first[slots], self._length[slots]))
-        self._length[slots] = 0
-        return words
+    def state(self, slots: int) -> State:
+        return {"spans": grown(self._spans, (slots, 2))[:slots], "items": self._items[: self._end]}
 
-    def _cover(self, slot_count: int) -> None:
-        self._first = grown(self._first, (slot_count,))
-        self._length = grown(self._length, (slot_count,))
+    def restore(self, state: State, slots: int) -> Longs:
+        self._items = check_items(self._kind, state["items"]).copy()
+        self._end = self._compacted = len(self._items)
+        self._spans = stored.array(state, "spans", np.int64, (slots, 2), 0, self._end).copy()
+        lengths: Longs = self._spans[:, 1]
+        fit = (self._spans.sum(axis=1) <= self._end).all() and lengths.sum() <= self._end
+        stored.require(fit, "a waiting sample's text")
+        return lengths * self.item_bytes
 
-    def state(self) -> State:
-        return {"first": self._first, "length": self._length, "buckets": self._buckets[: self._end]}
 
-    def restore(self, state: State) -> None:
-        self._first, self._length = state["first"], state["length"]
-        self._buckets = state["buckets"]
-        self._end = len(self._buckets)
+def _covering(array: NDArray[Any], rows: int) -> NDArray[Any]:
+    return array if rows <= len(array) else grown(array, (rows * 5 // 4, *array.shape[1:]))
+
+
+def _on_arrivals(column: Any, matches: Matches) -> Any:
+    """The column on the rows where samples arrive. It is empty on the others."""
+    starts, items = column
+    if len(items) == 0:
+        return type(column)(np.zeros(len(matches.record) + 1, np.int64), items)
+    lengths = np.append(np.diff(starts), 0)[matches.record]
+    return type(column)(*gather_runs(items, starts[matches.record], lengths))
+
+
+def _exchanged(column: NDArray[Any], kept: NDArray[Any], matches: Matches) -> NDArray[Any]:
+    out = np.empty((len(matches.record), *column.shape[1:]), column.dtype)
+    if out.size:
+        width = out.size // len(out)
+        _exchange(column.ravel(), kept.reshape(-1), width, matches, out.reshape(-1))
+    return out
+
+
+@kernel
+def _exchange(
+    column: NDArray[Any], kept: NDArray[Any], width: int, matches: Matches, out: NDArray[Any]
+) -> None:
+    """Row by row, since a slot may be filled, read and filled again within one batch.
+
+    If nothing is kept, the row of a late label gets zeros.
+    """
+    for event in range(len(matches.record)):
+        record, slot, to = matches.record[event], matches.slot[event], event * width
+        if record == FROM_PENDING:
+            for cell in range(width):
+                out[unsigned(to + cell)] = kept[unsigned(slot * width + cell)] if len(kept) else 0
+            continue
+        for cell in range(width):
+            out[unsigned(to + cell)] = column[unsigned(record * width + cell)]
+        if slot != MISSING and len(kept):
+            for cell in range(width):
+                kept[unsigned(slot * width + cell)] = out[unsigned(to + cell)]

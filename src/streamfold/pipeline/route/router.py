@@ -1,24 +1,30 @@
 """The route step: numbers samples, joins late labels, gives each fold its test or train role."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 import msgspec
 import numpy as np
 
+from streamfold.evaluation.reporting.rejections import RejectionGroups
 from streamfold.evaluation.reporting.schedule import reports_due
+from streamfold.learners.base import Names
 from streamfold.persistence.model_folder import saved_model
-from streamfold.persistence.route_memory import RouteMemory
+from streamfold.persistence.route_memory import RouteMemory, names_of
 from streamfold.pipeline.plan import Plan
+from streamfold.pipeline.route.derived_columns import DerivedColumns
 from streamfold.pipeline.route.dispatch import Dispatcher
 from streamfold.pipeline.route.event_batch import EventBatch
-from streamfold.pipeline.route.intake import Intake
+from streamfold.pipeline.route.event_stream import EventStream
 from streamfold.pipeline.route.kept_rows import KeptRows, read_holdout_file, with_full_chunks
-from streamfold.pipeline.route.label_join import LabelJoin
+from streamfold.pipeline.route.signature import check_resumes, signature
+from streamfold.schemas import stored
 from streamfold.schemas.arrays import State
-from streamfold.schemas.blocks import MISSING, PackedBlock, ReportMarker, RoutedBlock
+from streamfold.schemas.blocks import PackedBlock, ReportMarker, RoutedBlock, Rows
 from streamfold.schemas.messages import Rejection
 from streamfold.schemas.reports import Counts
+from streamfold.streams.held_blocks import ColumnNames
 
 
 class Routed(NamedTuple):
@@ -29,156 +35,216 @@ class Routed(NamedTuple):
 class Router:
     def __init__(self, plan: Plan, run: str, shards: int) -> None:
         self._plan = plan
-        self._intake = Intake(plan)
+        self._derived = DerivedColumns(plan.schema, plan.budget.history)
+        self._events = EventStream(plan, self._derived.bytes_per_waiting, self._forget_class)
+        self._intake = self._events.intake
         self._dispatcher = Dispatcher(plan, run, shards)
-        self._blank = self._intake.blank()
-        if plan.job.labels or plan.job.delay:
-            self._blank.slot = np.zeros(0, np.int32)
+        self._blank = self._with_derived(self._events.blank)
         self._kept = KeptRows(self._blank)
-        self._join: LabelJoin | None = None
-        self._begun = False
+        self._rejections = RejectionGroups()
+        self._begun = self._unreported = False
         self.samples = 0
-        self._unreported = False
 
     @property
     def shards(self) -> int:
         return self._dispatcher.shards
 
     @property
+    def placement(self) -> dict[str, int]:
+        """The shard of each model's first unit."""
+        return self._dispatcher.placement
+
+    @property
     def busy_shards(self) -> list[int]:
         """The shards that every block must go to."""
-        return list(self._plan.units_by_shard(self._dispatcher.placement, self.shards))
+        return list(self._plan.units_by_shard(self.placement, self.shards))
+
+    @property
+    def classes(self) -> list[str]:
+        return self._intake.coder.classes.names
+
+    @property
+    def latest(self) -> int:
+        """The number of the latest sample, counting those of a loaded model."""
+        return self._intake.latest
 
     def process(self, block: PackedBlock) -> Routed:
         self._begin()
         self._unreported = True
-        batch, timestamps, rejections = self._intake.take(block)
-        batches: Iterable[EventBatch] = [batch]
-        if self._join is not None:
-            batches = self._join.process(batch, timestamps)
-        elif self._plan.job.unlabelled is not None:
-            # No label can come later, so there is nothing to wait for.
-            batch.label[~batch.reveals] = self._expired_label()
-            batch.reveals[:] = True
-        return Routed([routed for part in batches for routed in self._route(part)], rejections)
+        return self._route_all(self._events.process(block))
+
+    def peek(self, block: PackedBlock) -> Rows:
+        """The features that each row would get if it came next. Nothing changes."""
+        self._begin()
+        numbers = self._derived.peek(block, self.latest + 1)
+        return self._intake.coder.peek(block)._replace(numbers=numbers)
 
     def idle(self) -> Routed:
         """Ask for a report outside the schedule, if a block has come since the last such one."""
         if not self._unreported:
             return Routed([], [])
         self._unreported = False
-        (marker,) = self._markers([0], [self.samples])
-        marker.scheduled = False
-        return Routed(self._send(self._blank, [marker]), [])
+        return self._unscheduled_report()
+
+    def report(self) -> Routed:
+        """Ask for a report on a job that will go on later. It leaves no trace in the state."""
+        self._begin()
+        routed = self._unscheduled_report()
+        self._dispatcher.blocks -= len(routed.blocks)
+        return routed
 
     def finish(self) -> Routed:
         self._begin()
         self._unreported = False
-        released = self._join.finish() if self._join else ()
-        blocks = [routed for batch in released for routed in self._route(batch)]
+        blocks, rejections = self._route_all(self._events.finish())
         blocks += self._send_kept(self.samples)
         blocks[-1].info.markers[-1].final = True
         if self._plan.scheme.trains_in_chunks:
             self._kept.latest(0)
-        return Routed(blocks, [])
+        return Routed(blocks, rejections)
+
+    def names(self) -> Names:
+        """The words behind the codes of classes and categories."""
+        return names_of(self._plan.schema, self.memory())
 
     def memory(self) -> RouteMemory:
+        """What a saved model holds of route. Its learners have learnt the kept rows already."""
+        self._begin()
         return RouteMemory(
             run=self._dispatcher.run,
-            samples=self._intake.latest,
+            samples=self.latest,
             dictionaries=self._intake.coder.state(),
-            baselines=self._dispatcher.baselines.state() | {"waiting": None},
+            baselines=self._dispatcher.baselines.state(),
+            waiting=self._events.state(),
+            history=self._derived.state(),
         )
+
+    def load(self, memory: RouteMemory) -> None:
+        """Start as a new run that goes on from a saved model, in place of the job's `load`."""
+        dispatcher = self._dispatcher
+        self._intake.coder.restore(memory.dictionaries)
+        self._intake.latest = stored.integer({"samples": memory.samples}, "samples")
+        dispatcher.classes_seen = dispatcher.classes_known = len(self.classes)
+        dispatcher.baselines.restore(memory.baselines, len(self.classes))
+        dispatcher.warm_up.start_after(memory.samples, dispatcher.baselines.has_learnt)
+        if memory.waiting is not None:
+            self._events.load(memory.waiting)
+        self._derived.restore(memory.history)
+        self._open()
 
     def state(self) -> State:
         self._begin()
-        return self._dispatcher.state() | {
-            "signature": self._plan.signature(),
+        return {
+            "signature": signature(self._plan),
             "schema": msgspec.to_builtins(self._plan.schema),
             "unreported": self._unreported,
+            "rejections": self._rejections.state(),
             "intake": self._intake.state(),
-            "kept": self._kept.everything().state(),
-            "join": self._join and self._join.state(),
+            "waiting": self._events.state(),
+            "history": self._derived.state(),
+            "kept": self._kept.everything().columns(),
+            "kept_names": ColumnNames.of(self._plan.feature_schema),
+            "dispatcher": self._dispatcher.state(),
         }
 
     def restore(self, state: State) -> None:
-        self._plan.check_resumes(state["signature"])
+        check_resumes(self._plan, state["signature"])
         self._begun, self._unreported = True, state["unreported"]
-        self._dispatcher.restore(state)
+        self._rejections.restore(state["rejections"])
         self._intake.restore(state["intake"])
+        self._events.restore(state["waiting"])
+        self._derived.restore(state["history"])
+        self._dispatcher.restore(state["dispatcher"], len(self.classes))
         self.samples = self._intake.counts["samples"]
-        self._kept = KeptRows(EventBatch.restored(state["kept"]))
-        if join := self._open_join():
-            join.restore(state["join"])
+        names = ColumnNames(*state["kept_names"]), ColumnNames.of(self._plan.feature_schema)
+        self._kept = KeptRows(self._blank.restored(state["kept"], *names))
+        self._events.code_unlabelled()
 
     def _begin(self) -> None:
         """Read the files that a new job starts from. A restored job has no need of them."""
         if self._begun:
             return
+        if (job := self._plan.job).load is None:
+            self._open()
+            return
+        saved = saved_model(job.load, job.models[0])
+        with saved.checking():
+            self.load(saved.memory)
+
+    def _open(self) -> None:
         self._begun = True
-        job, scheme = self._plan.job, self._plan.scheme
-        if job.load is not None:
-            memory = saved_model(job.load, job.models[0]).memory
-            self._intake.coder.restore(memory.dictionaries)
-            self._intake.latest = memory.samples
-            self._dispatcher.classes_seen = len(self._intake.coder.classes.codes)
-            self._dispatcher.baselines.restore(memory.baselines)
-        self._open_join()
-        if scheme.test_file:
-            self._kept = read_holdout_file(scheme.test_file, self._plan, self._intake, self._blank)
+        self._events.code_unlabelled()
+        if (path := self._plan.scheme.test_file) is not None:
+            sources = (self._plan, self._intake, self._derived)
+            self._kept = read_holdout_file(path, *sources, self._blank)
 
-    def _open_join(self) -> LabelJoin | None:
-        if self._blank.slot is not None:
-            self._join = LabelJoin(self._plan.job, self._blank, self._expired_label())
-        return self._join
+    def _forget_class(self, code: int) -> None:
+        self._dispatcher.baselines.forget(code)
+        self._kept.forget_class(code)
 
-    def _expired_label(self) -> int:
-        name = self._plan.job.unlabelled
-        return MISSING if name is None else self._intake.coder.classes.code(name)
+    def _with_derived(self, batch: EventBatch) -> EventBatch:
+        if not self._plan.schema.derived:
+            return batch
+        feeds = batch.reveals
+        if self._plan.scheme.reserves:
+            feeds = feeds & ~self._plan.scheme.reserved(self._plan.role_key, batch.sample)
+        return self._derived.append(batch, feeds, self.classes)
 
-    def _route(self, batch: EventBatch) -> list[RoutedBlock]:
+    def _route_all(self, parts: Iterable[EventBatch | list[Rejection]]) -> Routed:
+        routed = Routed([], [])
+        for part in parts:
+            if isinstance(part, EventBatch):
+                routed.blocks.extend(self._route(self._with_derived(part)))
+            elif part:
+                routed.rejections.extend(part)
+                self._rejections.add(part)
+        return routed
+
+    def _route(self, batch: EventBatch) -> Iterator[RoutedBlock]:
         scheme = self._plan.scheme
         if scheme.trains_in_chunks:
             batch = with_full_chunks(batch, self._kept, scheme.kept_samples)
-        before, arrivals = self.samples, np.count_nonzero(batch.arrives)
+        before, arrivals = self.samples, int(np.count_nonzero(batch.arrives))
         self.samples += arrivals
         due = reports_due(before, self.samples, self._plan.job.report_every)
         rows = [samples - before for samples in due]
         if due and arrivals < len(batch):
             rows = (np.flatnonzero(batch.arrives)[np.array(rows) - 1] + 1).tolist()
         if not scheme.reserves:
-            return self._send(batch, self._markers(rows, due))
-        blocks = []
+            yield from self._send(batch, self._markers(rows, due))
+            return
         for start, end, samples in zip([0, *rows], [*rows, len(batch)], [*due, None], strict=True):
             part = batch.take(slice(start, end))
-            reserved = scheme.roles(self._plan.role_key, part.sample).repeats[0] == 0
-            self._kept.add(part, part.reveals & reserved)
+            self._kept.add(part, part.reveals & scheme.reserved(self._plan.role_key, part.sample))
             if self._kept.count > scheme.kept_samples > 0:
                 self._kept.latest(scheme.kept_samples)
-            blocks += self._send(part, [])
+            yield from self._send(part, [])
             if samples is not None:
-                blocks += self._send_kept(samples)
-        return blocks
+                yield from self._send_kept(samples)
 
     def _send_kept(self, samples: int) -> list[RoutedBlock]:
         """Score the held-out set afresh, or train on an unfinished chunk; then report."""
         batch = self._kept.everything()
         blocks = self._send(batch, self._markers([len(batch)], [samples]))
-        if self._plan.scheme.reserves:
-            blocks[0].info.restart = True
+        blocks[0].info.restart = self._plan.scheme.reserves
         return blocks
 
+    def _unscheduled_report(self) -> Routed:
+        (marker,) = self._markers([0], [self.samples])
+        marker.scheduled = False
+        return Routed(self._send(self._blank, [marker]), [])
+
     def _send(self, batch: EventBatch, markers: list[ReportMarker]) -> list[RoutedBlock]:
-        return self._dispatcher.send(batch, markers, self._intake.coder.classes.names)
+        return self._dispatcher.send(batch, markers, self.classes)
 
     def _markers(self, rows: list[int], due: list[int]) -> list[ReportMarker]:
         if not due:
             return []
-        counts = Counts(
-            **self._intake.shown_counts(), **(self._join.counts() if self._join else {})
+        marker = partial(
+            ReportMarker,
+            classes=0,
+            rejected=self._intake.counts["rejected"],
+            rejections=self._rejections.commonest(),
+            counts=Counts(**self._events.counts()),
         )
-        rejected = self._intake.counts["rejected"]
-        return [
-            ReportMarker(row=row, samples=samples, classes=0, rejected=rejected, counts=counts)
-            for row, samples in zip(rows, due, strict=True)
-        ]
+        return [marker(row=row, samples=samples) for row, samples in zip(rows, due, strict=True)]
