@@ -5,9 +5,22 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 from msgspec import Meta
+from numpy.typing import NDArray
 
-from streamfold.compiled import inline, kernel, unsigned
+from streamfold.compiled import inline, kernel, routine, signed, unsigned
+from streamfold.compiled.simd import (
+    NARROW_LANES,
+    Lanes,
+    first_lane,
+    lane_maximum,
+    lane_numbers,
+    maximum,
+    minimum,
+    narrow,
+    where,
+)
 from streamfold.learners.base import NO_DRIFTS, Learner, LearnerContext
+from streamfold.learners.common.narrow import load_narrow, store_narrow
 from streamfold.learners.common.scaler import Scaler, new_scaler, observe, restored_scaler
 from streamfold.schemas import stored
 from streamfold.schemas.arrays import Floats, Ints, Longs, State, grown
@@ -16,12 +29,17 @@ from streamfold.schemas.features import Shape
 from streamfold.schemas.reports import ModelSize
 from streamfold.schemas.spec import Options
 
+_Singles = NDArray[np.float32]
+
 # The mean squared difference between two standardised values. It is also the distance to a
 # missing value, and between unequal categories.
 _MISMATCH = 2.0
 # Keeps the weight of an exact match finite.
 _LEAST_DISTANCE = 1e-9
-_MOST_DISTANCE = 1e300
+# In standard deviations. Squares of this still add up to a finite float32.
+_FARTHEST = 1e15
+# Distances to this many samples are found at once.
+_BLOCK = 4 * NARROW_LANES
 
 
 class NeighbourOptions(Options, frozen=True):
@@ -41,8 +59,19 @@ class _Window(NamedTuple):
 
 
 class _Search(NamedTuple):
-    distances: Floats  # [places], squared
+    """What is derived from the window, and working space. Places are padded to whole blocks."""
+
+    points: _Singles  # [features, places]: the samples as they are compared
+    query: _Singles  # [features]; NaN where a feature is left out
+    distances: _Singles  # [places], squared
     nearest: Longs  # [k] places, nearest first
+    stale: Longs  # [1]: whether the scale has changed since the points were written
+
+
+class _Model(NamedTuple):
+    window: _Window
+    scaler: Scaler
+    search: _Search
 
 
 class Neighbours(Learner[NeighbourOptions]):
@@ -63,11 +92,12 @@ class Neighbours(Learner[NeighbourOptions]):
             np.zeros(0),
         )
         self._stored_classes = 0
+        self._bind()
 
     @classmethod
     def least_memory(cls, options: NeighbourOptions, shape: Shape) -> int:
-        sample_bytes = 8 * shape.numeric + 4 * shape.nominal + 20
-        return super().least_memory(options, shape) + options.window * sample_bytes
+        sample_bytes = 12 * shape.numeric + 8 * shape.nominal + 16
+        return super().least_memory(options, shape) + (options.window + _BLOCK) * sample_bytes
 
     def process(self, events: Events, votes: Floats) -> Longs:
         stored.require(self._stored_classes <= votes.shape[1], "the number of classes")
@@ -77,9 +107,16 @@ class Neighbours(Learner[NeighbourOptions]):
         if places > len(self._window.labels):
             parts = (grown(part, (*part.shape[:-1], places)) for part in self._window)
             self._window = _Window._make(parts)
-        search = _Search(np.empty(len(self._window.labels)), np.empty(self.options.k, np.int64))
-        _run(self._window, self._scaler, search, events, votes)
+            self._bind()
+        _run(self._model, events, votes)
         return NO_DRIFTS
+
+    def _bind(self) -> None:
+        features = self.context.shape.numeric + self.context.shape.nominal
+        places = -(-len(self._window.labels) // _BLOCK) * _BLOCK
+        arrays = (np.zeros(shape, np.float32) for shape in ((features, places), features, places))
+        search = _Search(*arrays, np.zeros(self.options.k, np.int64), np.ones(1, np.int64))  # type: ignore[arg-type, call-arg]
+        self._model = _Model(self._window, self._scaler, search)
 
     def state(self) -> State:
         return {"scaler": self._scaler._asdict(), "window": self._window._asdict()}
@@ -97,82 +134,143 @@ class Neighbours(Learner[NeighbourOptions]):
             labels,
             stored.array(window, "weights", float, labels.shape),
         )
+        self._bind()
 
     def size(self) -> ModelSize:
-        return ModelSize(bytes=sum(array.nbytes for array in (*self._scaler, *self._window)))
+        return ModelSize(bytes=sum(array.nbytes for part in self._model for array in part))
 
 
 @inline
-def _measure(window: _Window, scaler: Scaler, rows: Rows, row: int, distances: Floats) -> None:
-    """Compute squared distances, over the features that this row has."""
-    for place in range(len(distances)):
-        distances[place] = 0.0
-    for feature in range(len(window.numbers)):
-        value, scale = rows.numbers[row, feature], scaler.scale[feature]
-        if scale > 0 and not math.isnan(value):
-            column = window.numbers[feature]
-            for place in range(len(distances)):
-                gap = (column[place] - value) * scale
-                distances[place] += _MISMATCH if math.isnan(gap) else gap * gap
+def _scaled(value: float, centre: float, scale: float) -> float:
+    """Standardise a number. A missing one stays NaN."""
+    return float(minimum(_FARTHEST, maximum(-_FARTHEST, (value - centre) * scale)))
+
+
+@inline
+def _spaced(category: int) -> float:
+    """Give a category a float32 that is at least 2 from any other's."""
+    return 2.0 * (category & 0x7FFFFF)
+
+
+@routine
+def _write_points(model: _Model, start: int, stop: int) -> None:
+    (numbers, categories, _, _), scaler, points = model.window, model.scaler, model.search.points
+    for feature in range(len(numbers)):
+        centre, scale = scaler.centre[feature], scaler.scale[feature]
+        source, target = numbers[feature, start:stop], points[feature, start:stop]
+        for place in range(len(source)):
+            target[place] = _scaled(source[place], centre, scale)
+    for feature in range(len(categories)):
+        for place in range(start, stop):
+            points[len(numbers) + feature, place] = _spaced(categories[feature, place])
+
+
+@inline
+def _squared(gaps: Lanes, cap: float) -> Lanes:
+    return where(gaps == gaps, gaps * gaps, _MISMATCH) if cap == 0 else minimum(gaps * gaps, cap)
+
+
+@inline
+def _add_feature(sums: Lanes, points: _Singles, start: int, value: float, cap: float) -> Lanes:
+    return (
+        sums[0] + _squared(load_narrow(points, start) - value, cap),
+        sums[1] + _squared(load_narrow(points, start + NARROW_LANES) - value, cap),
+        sums[2] + _squared(load_narrow(points, start + 2 * NARROW_LANES) - value, cap),
+        sums[3] + _squared(load_narrow(points, start + 3 * NARROW_LANES) - value, cap),
+    )
+
+
+@inline
+def _measure(search: _Search, numeric: int, used: int) -> float:
+    """Compute the squared distances, and return one within which at least k samples lie."""
+    points, query, distances = search.points, search.query, search.distances
+    least = narrow(math.inf)
+    for start in range(0, used, _BLOCK):
+        sums = (narrow(0.0), narrow(0.0), narrow(0.0), narrow(0.0))
+        for feature in range(numeric):
+            if not math.isnan(query[feature]):
+                sums = _add_feature(sums, points[feature], start, query[feature], 0.0)
+        for feature in range(numeric, len(query)):
+            if not math.isnan(query[feature]):
+                sums = _add_feature(sums, points[feature], start, query[feature], _MISMATCH)
+        for part in range(4):
+            store_narrow(distances, start + part * NARROW_LANES, sums[part])
+        if start + _BLOCK <= used:
+            least = minimum(minimum(minimum(sums[0], sums[1]), minimum(sums[2], sums[3])), least)
+    if len(search.nearest) > NARROW_LANES:
+        return math.inf
+    # Each lane holds the distance of a different sample, so the kth least of them will do.
+    for _ in range(NARROW_LANES - len(search.nearest)):
+        farthest = first_lane(least == lane_maximum(least))
+        least = where(lane_numbers(least) == farthest, 0.0, least)
+    return float(lane_maximum(least))
+
+
+@inline
+def _select(distances: _Singles, used: int, newest: int, reach: float, nearest: Longs) -> int:
+    """Fill `nearest` by insertion, and return how many it got. Of equally near, the newer wins."""
+    found, bound = 0, reach * (1 + 1e-6) + 1e-30
+    for first, stop in ((signed(0), newest + 1), (newest + 1, used)):
+        for start in range(
+            (stop - 1) // NARROW_LANES * NARROW_LANES, first - NARROW_LANES, -NARROW_LANES
+        ):
+            if first_lane(load_narrow(distances, start) < bound) == NARROW_LANES:
+                continue
+            for place in range(min(start + NARROW_LANES, stop) - 1, max(start, first) - 1, -1):
+                distance = distances[unsigned(place)]
+                if distance < bound:
+                    found = min(found + 1, len(nearest))
+                    rank = found - 1
+                    while rank > 0 and distances[nearest[rank - 1]] > distance:
+                        nearest[rank] = nearest[rank - 1]
+                        rank -= 1
+                    nearest[rank] = place
+                    bound = distances[nearest[found - 1]] if found == len(nearest) else bound
+    return found
+
+
+@routine
+def _vote(model: _Model, rows: Rows, row: int, vote: Floats) -> None:
+    window, scaler, search = model
+    trained, numeric = scaler.samples[0], len(window.numbers)
+    used = min(trained, len(window.labels))
+    if used == 0:
+        return
+    if search.stale[0]:
+        _write_points(model, signed(0), used)
+        search.stale[0] = False
+    for feature in range(numeric):
+        scale = scaler.scale[feature]
+        value = _scaled(rows.numbers[row, feature], scaler.centre[feature], scale)
+        search.query[feature] = value if scale > 0 else math.nan
     for feature in range(len(window.categories)):
         category = rows.categories[row, feature]
-        if category != MISSING:
-            codes = window.categories[feature]
-            for place in range(len(distances)):
-                distances[place] += 0.0 if codes[place] == category else _MISMATCH
-
-
-@inline
-def _select(distances: Floats, newest: int, nearest: Longs) -> None:
-    """Fill `nearest` by insertion. Of equally near samples, the newer wins."""
-    found, bound = 0, math.inf
-    for start, stop in ((newest, -1), (len(distances) - 1, newest)):
-        for place in range(start, stop, -1):
-            distance = distances[unsigned(place)]
-            if distance < bound or found < len(nearest):
-                found = min(found + 1, len(nearest))
-                rank = found - 1
-                while rank > 0 and distances[nearest[rank - 1]] > distance:
-                    nearest[rank] = nearest[rank - 1]
-                    rank -= 1
-                nearest[rank] = place
-                bound = distances[nearest[found - 1]]
-
-
-@inline
-def _vote(window: _Window, distances: Floats, nearest: Longs, vote: Floats) -> None:
+        search.query[numeric + feature] = math.nan if category == MISSING else _spaced(category)
+    reach, newest = _measure(search, numeric, used), (trained - 1) % len(window.labels)
     total = 0.0
-    for place in nearest:
-        weight = window.weights[place] / (
-            math.sqrt(min(distances[place], _MOST_DISTANCE)) + _LEAST_DISTANCE
-        )
+    for place in search.nearest[: _select(search.distances, used, newest, reach, search.nearest)]:
+        weight = window.weights[place] / (math.sqrt(search.distances[place]) + _LEAST_DISTANCE)
         vote[window.labels[place]] += weight
         total += weight
-    if total > 0:
-        for label in range(len(vote)):
-            vote[label] /= total
+    for label in range(len(vote) * (total > 0)):
+        vote[label] /= total
 
 
 @kernel
-def _run(window: _Window, scaler: Scaler, search: _Search, events: Events, votes: Floats) -> None:
-    rows, places = events.rows, len(window.labels)
-    answered = 0
+def _run(model: _Model, events: Events, votes: Floats) -> None:
+    window, scaler, search = model
+    rows, answered = events.rows, signed(0)
     for row in range(len(events.sample)):
-        trained = scaler.samples[0]
         if events.predict[row]:
-            if trained:
-                distances = search.distances[: min(trained, places)]
-                nearest = search.nearest[: len(distances)]
-                _measure(window, scaler, rows, row, distances)
-                _select(distances, (trained - 1) % places, nearest)
-                _vote(window, distances, nearest, votes[answered])
+            _vote(model, rows, row, votes[answered])
             answered += 1
         if events.weight[row] > 0:
-            place = trained % places
+            place = scaler.samples[0] % len(window.labels)
             for feature in range(len(window.numbers)):
                 window.numbers[feature, place] = rows.numbers[row, feature]
             for feature in range(len(window.categories)):
                 window.categories[feature, place] = rows.categories[row, feature]
             window.labels[place] = events.label[row]
             window.weights[place] = events.weight[row]
-            observe(scaler, rows.numbers[row])
+            search.stale[0] |= observe(scaler, rows.numbers[row])
+            _write_points(model, place, place + 1)
