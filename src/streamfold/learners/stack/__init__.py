@@ -1,0 +1,1 @@
+"""Stacking: unlike models, whose votes are combined by weights that are learnt online."""
