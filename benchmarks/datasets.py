@@ -80,7 +80,7 @@ class Dataset:
         self.kinds = {"numeric": schema.numeric, "nominal": schema.nominal}
         dictionaries = [*coder.categories.values(), coder.classes]
         # For each column, how many categories it has; 0 for a number.
-        self.categories = [0] * len(schema.numeric) + [len(d.codes) for d in dictionaries]
+        self.categories = [0] * len(schema.numeric) + [len(d.names) for d in dictionaries]
 
     @cached_property
     def frame(self):
