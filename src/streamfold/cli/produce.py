@@ -24,12 +24,18 @@ def produce(
         float | None, typer.Option(min=0.001, metavar="N", help="Records a second.")
     ] = None,
     compression: Literal["none", "gzip", "snappy", "lz4", "zstd"] = "none",
+    schema_registry: Annotated[
+        str | None,
+        typer.Option(metavar="URL", help="Write Avro, and register its schema here."),
+    ] = None,
     job_file: Annotated[
         Path | None,
-        typer.Option("--job", metavar="JOB.toml", help="Use its [kafka] table and column types."),
+        typer.Option(
+            "--job", metavar="JOB.toml", help="Use its [kafka] table, registry and column types."
+        ),
     ] = None,
 ) -> None:
-    """Write a file's rows to a topic, each as one JSON object."""
+    """Write a file's rows to a topic, each as one JSON object or Avro record."""
     require_flink_extra("`streamfold produce`")
     from streamfold.report.terminal import print_status
     from streamfold.streams.formats.json.export import export_json
@@ -39,6 +45,15 @@ def produce(
     destination = parse_topic(topic)
     job = load_job(job_file, source=file) if job_file else Job(source=file)
     records = export_json(file, job)
+    if url := schema_registry or job.schema_registry:
+        from streamfold.streams.formats.avro_export import export_avro
+        from streamfold.streams.kafka.registry import Registry, when_registry_answers
+
+        registry, subject = Registry(url, job.kafka.registry), f"{destination.name}-value"
+        records = export_avro(
+            records,
+            lambda schema: when_registry_answers(lambda: registry.register(subject, schema)),
+        )
     count = fill.produce(
         records, topic, job.kafka, partitions=partitions, rate=rate, compression=compression
     )

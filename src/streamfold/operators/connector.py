@@ -1,23 +1,33 @@
 """Topics as Flink tables. Names and settings go in as options, never as SQL text."""
 
+import hashlib
 from collections.abc import Iterator, Sequence
 
 import polars as pl
 from pyflink.datastream import DataStream
 from pyflink.table import DataTypes, Schema, StreamTableEnvironment, Table, TableDescriptor
 
+from streamfold.errors import StreamfoldError
 from streamfold.operators.internals.jvm import name_state
+from streamfold.schemas.job import Job, is_topic
 from streamfold.schemas.launch import Backlog, Launch
 from streamfold.streams.kafka.address import parse_topic
 from streamfold.streams.kafka.client_settings import connector_properties
 from streamfold.streams.kafka.merge import LATEST_TIME
+from streamfold.streams.kafka.outgoing import USUAL_LIMIT
 
 # How far, in records, one partition may be read ahead of another while the job catches up.
 _DRIFT_RECORDS = 500_000
-_POLL_RECORDS = 4096
+# A poll is bounded only in records, and each may be a megabyte once it is decompressed.
+_POLL_RECORDS = 128
 # More than can be on their way between a partition's fetcher and its reader.
-_TAIL_RECORDS = 6 * _POLL_RECORDS
+_TAIL_RECORDS = 24_000
 _LINES_BYTES = 4 << 20
+_BATCH_BYTES = 256 << 10
+# The longest that a broker allows by default. Flink's own default is longer, and is refused.
+_TRANSACTION_SECONDS = 900
+# What is kept of a transaction's time for its commit, after a restart if need be.
+_COMMIT_SECONDS = 60
 
 _CONSUMER = {
     "isolation.level": "read_committed",
@@ -29,16 +39,15 @@ _CONSUMER = {
     "register.consumer.metrics": "false",
 }
 _PRODUCER = {
-    # The longest that a broker allows by default. Flink's own default is longer, and is refused.
-    "transaction.timeout.ms": str(15 * 60 * 1000),
     "linger.ms": "2",
-    "batch.size": str(256 << 10),
     "enable.metrics.push": "false",
 }
 
 
-def read_topic(tables: StreamTableEnvironment, launch: Launch, from_labels: bool) -> Table:
-    """Make a table with the columns `record`, `partition`, `offset` and `timestamp`."""
+def read_topic(
+    tables: StreamTableEnvironment, launch: Launch, from_labels: bool, with_keys: bool = False
+) -> Table:
+    """Make a table of `record`, `partition`, `offset`, `timestamp` and perhaps `key`."""
     job = launch.job
     backlogs = [backlog for backlog in launch.backlogs if backlog.from_labels == from_labels]
     columns = (
@@ -50,11 +59,14 @@ def read_topic(tables: StreamTableEnvironment, launch: Launch, from_labels: bool
     )
     options = {
         "format": "raw",
-        "properties.group.id": f"streamfold-{launch.run}",
+        "properties.group.id": consumer_group(launch),
         "scan.startup.mode": "specific-offsets",
         "scan.startup.specific-offsets": _offsets({b.partition: b.start for b in backlogs}),
         "scan.topic-partition-discovery.interval": "0 s" if job.bounded else "30 s",
     }
+    if with_keys:
+        columns.column("key", DataTypes.BYTES())
+        options |= {"key.format": "raw", "key.fields": "key", "value.fields-include": "EXCEPT_KEY"}
     if job.bounded:
         options["scan.bounded.mode"] = "specific-offsets"
         options["scan.bounded.specific-offsets"] = _offsets({b.partition: b.end for b in backlogs})
@@ -91,7 +103,7 @@ def as_lines(messages: pl.DataFrame) -> Iterator[str]:
 def write_topic(
     tables: StreamTableEnvironment, launch: Launch, lines: DataStream, topic: str, name: str
 ) -> None:
-    view = f"{name}_lines"
+    job, view = launch.job, f"{name}_lines"
     tables.create_temporary_view(view, lines)
     messages = tables.sql_query(
         f"SELECT UNHEX(SPLIT_INDEX(line, 9, 0)), SPLIT_INDEX(line, 9, 1) "
@@ -106,13 +118,56 @@ def write_topic(
         "value.format": "raw",
         "value.fields-include": "EXCEPT_KEY",
         "sink.parallelism": "1",
-        "sink.delivery-guarantee": launch.job.delivery,
-        "sink.transactional-id-prefix": f"streamfold-{launch.run}-{name}",
+        "sink.delivery-guarantee": job.delivery,
+        "sink.transactional-id-prefix": _transaction_prefix(job, topic),
+    }
+    if job.delivery == "exactly-once":
+        options["sink.transaction-naming-strategy"] = "POOLING"
+    limit = launch.message_limits.get(name, USUAL_LIMIT)
+    client = _PRODUCER | {
+        "transaction.timeout.ms": str(1000 * _transaction_seconds(job)),
+        # The broker's limit is on a whole batch.
+        "batch.size": str(min(_BATCH_BYTES, limit // 2)),
     }
     statements = tables.create_statement_set()
-    statements.add_insert(_descriptor(launch, topic, columns.build(), options, _PRODUCER), messages)
+    statements.add_insert(_descriptor(launch, topic, columns.build(), options, client), messages)
     statements.attach_as_datastream()
     name_state(lines, "SinkTransformation", name)
+
+
+def consumer_group(launch: Launch) -> str:
+    return launch.job.kafka.group or f"streamfold-{launch.run}"
+
+
+def checkpoint_settings(job: Job) -> dict[str, str]:
+    """Make a slow checkpoint fail before Kafka would drop its transactions, results and all.
+
+    A transaction can be open during two checkpoints and the interval between them.
+    """
+    if job.delivery != "exactly-once":
+        return {}
+    seconds = (_transaction_seconds(job) - _COMMIT_SECONDS - job.checkpoint_every) / 2
+    if seconds < 1:
+        raise StreamfoldError(
+            f"transaction.timeout.ms must be over {_COMMIT_SECONDS + 2} s more than "
+            "`checkpoint_every`, or exactly-once could lose results"
+        )
+    return {
+        "execution.checkpointing.timeout": f"{round(1000 * seconds)} ms",
+        "execution.checkpointing.tolerable-failed-checkpoints": "0",
+    }
+
+
+def _transaction_seconds(job: Job) -> int:
+    properties = job.kafka.properties | job.kafka.java_properties
+    return int(properties.get("transaction.timeout.ms", 1000 * _TRANSACTION_SECONDS)) // 1000
+
+
+def _transaction_prefix(job: Job, url: str) -> str:
+    """Name transactions by topics, not by run, so a new run aborts what a killed one left open."""
+    source = parse_topic(job.source).name if is_topic(job.source) else job.source
+    digest = hashlib.sha256(f"{source}/{parse_topic(url).name}".encode()).hexdigest()[:16]
+    return f"{job.kafka.group or 'streamfold'}-{digest}"
 
 
 def _descriptor(

@@ -29,8 +29,10 @@ class Prediction(msgspec.Struct, kw_only=True):
     """The served model's answer for one sample. `class` is null until it has learnt something."""
 
     version: int = 1
+    run: str = ""
     id: str
     sample: int
     model: str
     predicted: str | None = msgspec.field(name="class")
+    # Every class that had appeared in the stream by then.
     probabilities: dict[str, float]

@@ -1,4 +1,4 @@
-"""A real Apache Kafka broker on loopback: one KRaft node."""
+"""A real Apache Kafka broker on loopback: a KRaft node."""
 
 import base64
 import uuid
@@ -12,6 +12,7 @@ from streamfold.cluster.local.processes import LOOPBACK, Child, Service, free_po
 from streamfold.errors import StreamfoldError
 
 _READY = b"Kafka Server started"
+_IDENTITY = "topics/meta.properties"
 _SETTINGS = {
     "process.roles": "broker,controller",
     "node.id": "1",
@@ -39,7 +40,8 @@ class Broker:
     """A broker whose topics and log are in `folder`. As a context manager it is thrown away.
 
     A detached one outlives this process. `listeners` maps the names of more listeners to their
-    protocols, and `settings` are more lines for server.properties.
+    protocols, and one whose name ends in V6 is on IPv6. `settings` are more lines for
+    server.properties. With `joins`, it is a further node in that running broker's cluster.
     """
 
     def __init__(
@@ -50,13 +52,14 @@ class Broker:
         detached: bool = False,
         listeners: Mapping[str, str] | None = None,
         settings: Mapping[str, str] | None = None,
+        joins: "Broker | None" = None,
     ) -> None:
         self.folder = folder.resolve()
         self.service = Service(self.folder, "broker", detached=detached)
         self._properties = self.folder / "server.properties"
         self._preferred_ports = [port] if port else []
         self._protocols = {"PLAINTEXT": "PLAINTEXT", **(listeners or {})}
-        self._settings = settings or {}
+        self._settings, self._first = settings or {}, joins or self
 
     def __enter__(self) -> Self:
         try:
@@ -81,8 +84,8 @@ class Broker:
         """HOST:PORT for each listener, as of the last start."""
         if not self._properties.exists():
             return {}
-        settings = dict(line.split("=", 1) for line in self._properties.read_text().splitlines())
-        return dict(listener.split("://") for listener in settings["listeners"].split(","))
+        listeners = _read_properties(self._properties)["listeners"]
+        return dict(listener.split("://") for listener in listeners.split(","))
 
     def start(self) -> None:
         """Start, unless running. It keeps its topics, and its ports if they are free."""
@@ -92,7 +95,7 @@ class Broker:
         self._configure()
         command = [java.JAVA, *java.OPTIONS, *java.LIGHT_DUTY, "-Xms128m", "-Xmx1g"]
         command += java.class_path(broker_jars())
-        if not (self.folder / "topics" / "meta.properties").exists():
+        if not (self.folder / _IDENTITY).exists():
             self._format(command)
         self.service.log.write_bytes(b"")
         self.service.start([*command, "kafka.Kafka", self._properties])
@@ -109,15 +112,22 @@ class Broker:
         preferred = {"PLAINTEXT": self._preferred_ports}
         for name, address in self.addresses().items():
             preferred[name] = [int(address.rpartition(":")[2]), *preferred.get(name, ())]
-        addresses = {n: f"{LOOPBACK}:{free_port(*preferred.get(n, ()))}" for n in protocols}
+        hosts = {name: "[::1]" if name.endswith("V6") else LOOPBACK for name in protocols}
+        addresses = {n: f"{hosts[n]}:{free_port(*preferred.get(n, ()))}" for n in protocols}
+        controller, node = addresses["CONTROLLER"], {}
+        if self._first is not self:
+            del addresses["CONTROLLER"]
+            controller = self._first.addresses()["CONTROLLER"]
+            node = {"process.roles": "broker", "node.id": addresses["PLAINTEXT"].partition(":")[2]}
         listeners = ",".join(f"{name}://{address}" for name, address in addresses.items())
         settings = {
             **_SETTINGS,
             "listeners": listeners,
             "advertised.listeners": listeners,
             "listener.security.protocol.map": ",".join(map(":".join, protocols.items())),
-            "controller.quorum.voters": f"1@{addresses['CONTROLLER']}",
+            "controller.quorum.voters": f"1@{controller}",
             "log.dirs": str(self.folder / "topics"),
+            **node,
             **self._settings,
         }
         lines = [f"{key}={java.escape(value)}\n" for key, value in settings.items()]
@@ -125,7 +135,13 @@ class Broker:
 
     def _format(self, command: list[str]) -> None:
         cluster = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
+        if self._first is not self:
+            cluster = _read_properties(self._first.folder / _IDENTITY)["cluster.id"]
         tool = ["kafka.tools.StorageTool", "format", f"--cluster-id={cluster}"]
         with Child([*command, *tool, "--config", self._properties], self.service.log) as child:
             if child.process.wait():
                 raise StreamfoldError(f"could not set up the broker; see {self.service.log}")
+
+
+def _read_properties(path: Path) -> dict[str, str]:
+    return dict(line.split("=", 1) for line in path.read_text().splitlines() if "=" in line)

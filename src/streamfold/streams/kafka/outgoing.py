@@ -1,6 +1,7 @@
 """Results as Kafka messages: frames of a `key` that identifies each, and a JSON `value`."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -9,26 +10,38 @@ import polars as pl
 from streamfold.schemas.blocks import Predictions
 from streamfold.schemas.messages import Prediction, Rejection
 from streamfold.schemas.reports import Report
+from streamfold.schemas.trimming import encode_within
 from streamfold.streams.columns.strings import series_of
 
 _COLUMNS = {"key": pl.String, "value": pl.String}
-# Kafka's default limit on a message is about 1,048,000 bytes.
-_MOST_BYTES = 900_000
+# Kafka's default max.message.bytes is a little more.
+USUAL_LIMIT = 1_000_000
+# The least limits under which every message can be made to fit.
+LEAST_LIMITS = {"metrics": 5_500, "rejected": 1_000, "predictions": 10_000}
+# What Kafka adds to a key and a value.
+_OVERHEAD_BYTES = 128
 _MOST_CHARACTERS = 4_000
 _NUMBER_BYTES = 26
+_VERSION = Prediction(id="", sample=0, model="", predicted=None, probabilities={}).version
 
 
-def report_messages(reports: Iterable[Report]) -> pl.DataFrame:
-    return _frame([(_report_key(report), _json(report)) for report in reports])
+def report_messages(reports: Iterable[Report], limit: int = USUAL_LIMIT) -> pl.DataFrame:
+    keyed = ((_report_key(report), report) for report in reports)
+    return _frame([(key, encode_within(each, _room(key, limit)).decode()) for key, each in keyed])
 
 
-def rejection_messages(rejections: Iterable[Rejection]) -> pl.DataFrame:
-    return _frame([(_rejection_key(each), _json(_shortened(each))) for each in rejections])
+def rejection_messages(rejections: Iterable[Rejection], limit: int = USUAL_LIMIT) -> pl.DataFrame:
+    return _frame([_rejection_message(each, limit) for each in rejections])
 
 
-def prediction_messages(blocks: Iterable[Predictions]) -> pl.DataFrame:
-    """A `Prediction` for each row, keyed by its id."""
-    return pl.concat([_frame([]), *map(_prediction_frame, blocks)], rechunk=False)
+def prediction_messages(blocks: Iterable[Predictions], limit: int = USUAL_LIMIT) -> pl.DataFrame:
+    """Give a `Prediction` for each row, keyed by its id."""
+    frames = (_prediction_frame(block, limit) for block in blocks)
+    return pl.concat([_frame([]), *frames], rechunk=False)
+
+
+def _room(key: str, limit: int) -> int:
+    return min(limit, USUAL_LIMIT) - _OVERHEAD_BYTES - len(key.encode())
 
 
 def _report_key(report: Report) -> str:
@@ -47,50 +60,56 @@ def _rejection_key(rejection: Rejection) -> str:
     return f"{rejection.topic}/{rejection.partition}/{rejection.offset}"
 
 
-def _shortened(rejection: Rejection) -> Rejection:
-    return msgspec.structs.replace(
-        rejection,
-        reason=rejection.reason[:_MOST_CHARACTERS],
-        column=rejection.column and rejection.column[:_MOST_CHARACTERS],
-    )
+def _rejection_message(rejection: Rejection, limit: int) -> tuple[str, str]:
+    """Halve the longest of the record, the reason and the column until the message fits."""
+    key = _rejection_key(rejection)
+    parts: dict[str, Any] = {
+        "value": rejection.value,
+        "reason": rejection.reason[:_MOST_CHARACTERS],
+        "column": rejection.column and rejection.column[:_MOST_CHARACTERS],
+    }
+    while True:
+        value = msgspec.json.encode(msgspec.structs.replace(rejection, **parts))
+        longest = max(parts, key=lambda name: len(parts[name] or ""))
+        if len(value) <= _room(key, limit) or not parts[longest]:
+            return key, value.decode()
+        parts[longest] = parts[longest][: len(parts[longest]) // 2]
 
 
-def _prediction_frame(block: Predictions) -> pl.DataFrame:
+def _prediction_frame(block: Predictions, limit: int) -> pl.DataFrame:
     assert block.ids is not None
     names = [_json(name) for name in block.classes]
-    shown = _shown_classes(block, names)
     columns = {
         "key": series_of(block.ids),
         "sample": block.sample,
         # A null prediction's code, -1, picks the last name.
         "class": pl.Series([*names, "null"]).gather(block.predicted),
-        **{str(code): block.probabilities[:, code] for code in shown},
     }
-    # A class of probability 0 is left out: which ones are known yet depends on where blocks end.
-    entries = [
-        pl.when(pl.col(str(code)) > 0).then(pl.concat_str(pl.lit(f"{names[code]}:"), str(code)))
-        for code in shown
-    ]
-    version = Prediction(id="", sample=0, model="", predicted=None, probabilities={}).version
-    value = pl.concat_str(
-        pl.lit(f'{{"version":{version},'),
+    head = pl.concat_str(
+        pl.lit(f'{{"version":{_VERSION},"run":{_json(block.run)},'),
         pl.struct(id="key").struct.json_encode().str.slice(1).str.strip_suffix("}"),
         pl.lit(',"sample":'),
         "sample",
         pl.lit(f',"model":{_json(block.model)},"class":'),
         "class",
         pl.lit(',"probabilities":{'),
-        pl.concat_str(entries or [pl.lit("")], separator=",", ignore_nulls=True),
-        pl.lit("}}"),
     )
-    return pl.DataFrame(columns).select("key", value=value)
-
-
-def _shown_classes(block: Predictions, names: Sequence[str]) -> list[int]:
-    """List the classes with a probability above 0, as far as their names fit a message."""
-    room = np.cumsum([len(name.encode()) + _NUMBER_BYTES for name in names]) <= _MOST_BYTES
-    codes: list[int] = np.flatnonzero(room & block.probabilities.any(axis=0)).tolist()
-    return codes
+    frame = pl.DataFrame(columns).select("key", head=head)
+    # Each row lists the classes known by then, as far as their names fit the message.
+    taken = frame["key"].str.len_bytes().to_numpy() + frame["head"].str.len_bytes().to_numpy()
+    needed = np.cumsum([len(name.encode()) + _NUMBER_BYTES for name in names])
+    listed = np.searchsorted(needed, _room("}}", limit) - taken.astype(np.int64), side="right")
+    if block.known is not None:
+        listed = np.minimum(listed, block.known)
+    entries = []
+    for code in range(listed.max(initial=0)):
+        number = pl.lit(pl.Series(block.probabilities[:, code]))
+        entry = pl.concat_str(pl.lit(f"{',' * (code > 0)}{names[code]}:"), number)
+        entries.append(
+            entry if listed.min() > code else pl.when(pl.Series(listed > code)).then(entry)
+        )
+    value = pl.concat_str("head", *entries, pl.lit("}}"), ignore_nulls=True)
+    return frame.select("key", value=value)
 
 
 def _json(value: object) -> str:
