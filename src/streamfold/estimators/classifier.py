@@ -63,6 +63,7 @@ class Classifier(RiverClassifier):
         self._codes: dict[Hashable, int] = {}
         self._keys: set[Hashable] = set()
         self._warnings = 0
+        self._predicted: tuple[Sample, Sample, FeatureRow] | None = None
         first = FirstSamples(self.numeric, self.nominal, self.text)
         self._first: FirstSamples | None = first
         self._rebuild(DictReader(first.declared_schema()), [])
@@ -80,7 +81,7 @@ class Classifier(RiverClassifier):
         if self._first is not None:
             self._learn_first(self._first, plain_value(x), y, w)
             return
-        row = self._reader.row(x)
+        row = self._read(x)
         if not x.keys() <= self._keys and self._warnings < _MOST_WARNINGS:
             self._report_new_keys(x)
         label = self._codes.get(y)
@@ -117,7 +118,7 @@ class Classifier(RiverClassifier):
             empty = {name for name, why in self.schema.left_out.items() if why == NO_VALUES}
             self._keys = {key for kept in first.samples for key in kept.features} - empty
             self._keys.update(self.numeric, self.nominal, self.text)
-            self._first = None
+            self._first = self._predicted = None
 
     def _rebuild(self, reader: DictReader, samples: list[KeptSample]) -> None:
         """Make a model for a new schema, and learn the samples again."""
@@ -156,6 +157,15 @@ class Classifier(RiverClassifier):
         self._codes[label] = code
         return code
 
+    def _read(self, x: Sample) -> FeatureRow:
+        """Read a sample, unless it has just been predicted and has not changed since."""
+        if self._predicted is not None:
+            (sample, copy, row), self._predicted = self._predicted, None
+            # A nested value could have changed in the copy too.
+            if sample is x and self._reader.is_flat and _equal(copy, x):
+                return row
+        return self._reader.row(x)
+
     def _learn(self, row: FeatureRow, label: int, weight: float) -> None:
         self._samples += 1
         self._buffer.add(row, self._samples, label, weight)
@@ -163,9 +173,19 @@ class Classifier(RiverClassifier):
             self._group.votes(self._buffer.take(), len(self._labels))
 
     def _votes(self, x: Sample) -> list[float]:
-        self._buffer.add(self._reader.row(as_dict(x)), self._samples + 1, MISSING, 0.0)
+        x = as_dict(x)
+        row = self._reader.row(x)
+        self._predicted = (x, dict(x), row)
+        self._buffer.add(row, self._samples + 1, MISSING, 0.0)
         votes = self._group.votes(self._buffer.take(), len(self._labels))
         return cast(list[list[float]], votes.tolist())[0]
+
+
+def _equal(one: Sample, other: Sample) -> bool:
+    try:
+        return one == other
+    except (TypeError, ValueError):  # pandas' NA and arrays are neither equal nor unequal
+        return False
 
 
 def _meaning(schema: Schema) -> tuple[object, ...]:

@@ -72,6 +72,7 @@ class DictReader:
         self._columns = frozenset(packing.used_columns(schema))
         self._parents = parents_of(self._columns)
         self._flat_keys = self._columns.union(schema.left_out) - {*schema.vectors, *self._parents}
+        self.is_flat = not (schema.vectors or self._parents)
         self._missing_numbers = frozenset(packing.missing_numbers(schema.missing))
         # For each nominal column, the names of the values seen of late, by their repr.
         self._names: list[dict[str, str | None]] = [{} for _ in schema.nominal]
