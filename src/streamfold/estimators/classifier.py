@@ -66,6 +66,7 @@ class Classifier(RiverClassifier):
         self._predicted: tuple[Sample, Sample, FeatureRow] | None = None
         first = FirstSamples(self.numeric, self.nominal, self.text)
         self._first: FirstSamples | None = first
+        self._reader: DictReader
         self._rebuild(DictReader(first.declared_schema()), [])
 
     @property
@@ -116,7 +117,7 @@ class Classifier(RiverClassifier):
         self._learn(row, first.samples[-1].label, w)
         if len(first.samples) == limits.INFERENCE_ROWS:
             empty = {name for name, why in self.schema.left_out.items() if why == NO_VALUES}
-            self._keys = {key for kept in first.samples for key in kept.features} - empty
+            self._keys.update({key for kept in first.samples for key in kept.features} - empty)
             self._keys.update(self.numeric, self.nominal, self.text)
             self._first = self._predicted = None
 

@@ -35,7 +35,7 @@ class RowBuffer:
         """Add a row to be learnt, or to be predicted if its label is MISSING."""
         place, learns = self.count, label != MISSING
         # Twice as fast as numpy's assignment from a list.
-        pack_into(self._floats, self._numbers, 8 * len(row.numbers) * place, *row.numbers)
+        pack_into(self._floats, self._numbers, 8 * len(row.numbers) * place, *row.numbers)  # type: ignore[arg-type]
         if row.categories:
             self._categories[place] = [
                 MISSING if name is None else dictionary.code(name)

@@ -18,6 +18,7 @@ from streamfold.streams.columns.inference import infer
 from streamfold.streams.columns.packing import feature_columns, pack, rejection
 from streamfold.streams.columns.table import Table, shown
 from streamfold.streams.formats.detection import open_one_file
+from streamfold.streams.formats.envelope import DELETED
 from streamfold.streams.formats.frames import FrameReader
 from streamfold.streams.formats.in_memory import as_frame
 from streamfold.streams.formats.parts import PartsReader, input_files
@@ -69,6 +70,9 @@ class TableSource:
         for table in self._reader.tables(self.schema):
             block, faults = pack(table, self.schema)
             for row, fault in faults.items():
+                if fault is DELETED:
+                    block.deletes += 1
+                    continue
                 rejected = rejection(fault, table.raw(row))
                 rejected.line = None if table.lines is None else int(table.lines[row])
                 if table.file is not None:

@@ -1,5 +1,7 @@
 """Folders of parts, workbooks, LIBSVM and Arrow files, and the size of a block."""
 
+import base64
+import json
 import zipfile
 from xml.sax.saxutils import escape
 
@@ -141,3 +143,36 @@ def test_a_block_is_bounded_in_bytes(write, tmp_path):
     assert sum(map(len, blocks)) == 4400
     assert [r.line for block in blocks for r in block.rejections] in ([4401], [4402])
     assert max(len(block.words.buckets) for block in blocks) * len("word ") < 10 << 20
+
+
+@pytest.mark.parametrize("in_string", [False, True])
+def test_the_sample_is_unwrapped_from_each_line(in_string, tmp_path):
+    for number, part in enumerate(FRAME.iter_slices(12)):
+        bodies = [json.dumps(row) if in_string else row for row in part.to_dicts()]
+        lines = [json.dumps({"body": body, "offset": 7}) for body in bodies]
+        (tmp_path / f"{number}.jsonl").write_text("\n".join(lines))
+    block = read(tmp_path, target="y", unwrap="body")[1]
+    assert content_of(block) == content_of(read_frame(FRAME)[1])
+    with pytest.raises(StreamfoldError, match="use --unwrap body"):
+        read(tmp_path / "0.jsonl", target="y")
+
+
+def test_a_debezium_file_gives_its_decimals_and_counts_its_deletes(tmp_path):
+    decimal = {"name": "org.apache.kafka.connect.data.Decimal", "parameters": {"scale": "2"}}
+    after = {
+        "field": "after",
+        "type": "struct",
+        "fields": [{"field": "a", "type": "bytes"} | decimal],
+    }
+    rows = [
+        {"a": base64.b64encode(n.to_bytes(2, signed=True)).decode(), "y": "p"} for n in (1250, -5)
+    ]
+    events = [{"before": rows[0], "after": row, "op": "u", "source": {}} for row in [*rows, None]]
+    lines = [json.dumps({"schema": {"fields": [after]}, "payload": event}) for event in events]
+    for keys in ({}, {"unwrap": "payload.after"}):
+        _, block = read_text(tmp_path, "\n".join(lines), target="y", **keys)
+        assert (rows_of(block), block.deletes, block.rejections) == (
+            [(12.5, "p"), (-0.05, "p")],
+            1,
+            [],
+        )

@@ -62,10 +62,6 @@ def _spelling(text: str) -> str:
 _remembered_name = lru_cache(maxsize=1 << 16)(class_name)
 
 
-def canonical(texts: Coded, keeps_na: bool) -> Coded:
-    return merged_names(texts, MISSING_NAMES - {"na"} if keeps_na else MISSING_NAMES)
-
-
 def merged_names(texts: Coded, missing: frozenset[str]) -> Coded:
     """Merge the texts that spell one name, and drop those that mean missing."""
     names = [

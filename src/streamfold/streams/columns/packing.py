@@ -16,7 +16,7 @@ from streamfold.streams.columns.entity_keys import read_keys
 from streamfold.streams.columns.names import merged_names, missing_words, own_words
 from streamfold.streams.columns.numbers import read_number
 from streamfold.streams.columns.packed_rows import take, take_coded
-from streamfold.streams.columns.strings import strings_of
+from streamfold.streams.columns.strings import series_of, strings_of
 from streamfold.streams.columns.table import ROW_WEIGHT, Fault, Table, shown
 from streamfold.streams.columns.times import read_times
 from streamfold.streams.columns.vectors import element_names
@@ -133,7 +133,14 @@ def vector_fault(column: str, length: int) -> Fault:
 
 def read_ids(table: Table, name: str) -> Strings:
     """Read ids as written, but 7.0 as 7: pandas turns integers with gaps into floats."""
-    ids = table.strings(name).str.strip_chars()
+    starts, data = written = table.utf8(name)
+    filled = starts[:-1] < starts[1:]
+    first, last = starts[:-1][filled], starts[1:][filled] - 1
+    # Fast path: every id starts and ends with a visible ASCII character, and none ends with .0.
+    edges = data[np.concatenate([first, last])]
+    if ((edges > 32) & (edges < 127)).all() and not (data[last - 1] == ord(".")).any():
+        return written
+    ids = series_of(written).str.strip_chars()
     return strings_of(
         ids.str.replace(WHOLE_FLOAT.pattern, "${1}") if ids.str.ends_with(".0").any() else ids
     )

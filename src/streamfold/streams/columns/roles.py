@@ -1,5 +1,6 @@
 """The columns that a job names: its target, and those to keep, drop or type."""
 
+import shlex
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 
@@ -118,10 +119,25 @@ def _check_names(table: Table, job: Job) -> None:
 
 
 def _no_column(table: Table, job: Job, name: str, option: str, free: list[str]) -> StreamfoldError:
+    hint = suggestion(name, free)
+    if table.keyed and (envelope := _envelope_of(table, name)):
+        hint = (
+            f" It is within {shown(envelope)}: to read that, use --unwrap {shlex.quote(envelope)}."
+        )
     return StreamfoldError(
-        f"{job.source} has no column {shown(name)}, named for {option}.{suggestion(name, free)} "
+        f"{job.source} has no column {shown(name)}, named for {option}.{hint} "
         f"The columns are: {_listed(table.names)}."
     )
+
+
+def _envelope_of(table: Table, name: str) -> str | None:
+    """Find the object that has a member of this name, also if it is JSON in a string."""
+    for column in table.names:
+        if column.endswith(f".{name}"):
+            return column.removesuffix(f".{name}")
+        if any(f'"{name}"' in table.text(column, row) for row in range(min(len(table), 10))):
+            return column
+    return None
 
 
 def _listed(names: list[str]) -> str:

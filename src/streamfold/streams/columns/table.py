@@ -12,7 +12,8 @@ import polars as pl
 from streamfold.errors import StreamfoldError
 from streamfold.schemas import limits
 from streamfold.schemas.arrays import Flags, Floats, Longs
-from streamfold.schemas.blocks import Coded
+from streamfold.schemas.blocks import Coded, Strings
+from streamfold.streams.columns.strings import strings_of
 from streamfold.streams.columns.vectors import NumberLists
 
 # A table has at most about this many rows, and this many cells however wide its rows are.
@@ -102,6 +103,10 @@ class Table(ABC):
     @abstractmethod
     def present(self, name: str) -> Flags:
         """Flag the rows in which the value is not null."""
+
+    def utf8(self, name: str) -> Strings:
+        """A column as text, in bytes that kernels can read. A null is empty."""
+        return strings_of(self.strings(name))
 
     @cached_property
     def columns(self) -> dict[str, int]:

@@ -3,6 +3,7 @@
 import codecs
 import re
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 from msgspec import structs
@@ -12,6 +13,7 @@ from streamfold.schemas.job import Job
 from streamfold.streams.columns.table import NoRowsError
 from streamfold.streams.formats.arff import arff_reader
 from streamfold.streams.formats.csv.csv_layout import csv_reader
+from streamfold.streams.formats.envelope import Envelope
 from streamfold.streams.formats.frames import FrameReader
 from streamfold.streams.formats.json.record_decoder import decode_json
 from streamfold.streams.formats.libsvm import is_libsvm, libsvm_reader
@@ -64,7 +66,7 @@ def _reader(text: TextBuffer, path: str, job: Job) -> Reader:
             "Convert it with: jq -c 'if type == \"array\" then .[] else . end'"
         )
     if re.match(rb'\s*\{\s*["}]', text.lines) or suffixes & {".jsonl", ".ndjson", ".json"}:
-        return LineReader(text, decode_json)
+        return LineReader(text, partial(decode_json, envelope=Envelope.of(job.unwrap)))
     if job.delimiter is None and is_libsvm(text):
         return libsvm_reader(text)
     return csv_reader(text, job)

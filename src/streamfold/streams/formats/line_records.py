@@ -1,6 +1,6 @@
 """Files that have one record on each line, such as JSON Lines and LIBSVM."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from itertools import compress
@@ -10,7 +10,6 @@ import numpy as np
 from streamfold.schemas.arrays import Longs
 from streamfold.schemas.features import Schema
 from streamfold.streams.columns.table import SAMPLE_ROWS, TABLE_BYTES, Table, table_rows
-from streamfold.streams.formats.decoder import Decoder
 from streamfold.streams.formats.json.json_table import JsonTable
 from streamfold.streams.formats.text_buffer import TextBuffer
 
@@ -18,7 +17,7 @@ from streamfold.streams.formats.text_buffer import TextBuffer
 @dataclass
 class LineReader:
     text: TextBuffer
-    decode: Decoder
+    decode: Callable[[list[bytes], Schema | None], Table]
     is_json: bool = True
     # How many columns a record becomes, if that is known before it is decoded.
     width: int = 1
@@ -26,9 +25,13 @@ class LineReader:
     comment: bytes | None = None
 
     def sample(self) -> Table:
-        records, numbers = self._records(self.text.lines.split(b"\n", SAMPLE_ROWS)[:-1])
+        records, numbers = self.first_records()
         most = table_rows(self.width)
         return self._table(records[:most], numbers[:most], None)
+
+    def first_records(self) -> tuple[list[bytes], Longs]:
+        """Give the first records as they are written, and their line numbers."""
+        return self._records(self.text.lines.split(b"\n", SAMPLE_ROWS)[:-1])
 
     def tables(self, schema: Schema | None) -> Iterator[Table]:
         """Without a schema, the tables are to be exported as JSON."""

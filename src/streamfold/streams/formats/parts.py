@@ -57,9 +57,12 @@ class PartsReader:
 
     def sample(self) -> Table:
         tables: list[Table] = []
+        records: list[bytes] = []
         for place, reader in self._readers():
             with closing(reader), suppress(NoRowsError):
                 tables.append(self._matched(reader.sample(), place, reader))
+                if isinstance(reader, LineReader):
+                    records += reader.first_records()[0]
             if tables and sum(map(len, tables)) >= min(SAMPLE_ROWS, table_rows(len(self._names))):
                 break
         if not (tables := list(filter(len, tables))):
@@ -67,7 +70,6 @@ class PartsReader:
         if len(tables) == 1:
             return tables[0]
         if isinstance(reader, LineReader) and reader.is_json:
-            records = [table.raw(row) for table in tables for row in range(len(table))]
             return reader.decode(records[:SAMPLE_ROWS], None)
         return _joined([table for table in tables if isinstance(table, FrameTable)])
 

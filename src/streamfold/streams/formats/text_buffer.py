@@ -122,3 +122,10 @@ class TextBuffer:
         if self._size:
             self._done = self._file.tell()
         return b"".join(parts)
+
+
+def is_utf8(text: bytes) -> bool:
+    try:
+        return text.isascii() or bool(text.decode())
+    except UnicodeDecodeError:
+        return False

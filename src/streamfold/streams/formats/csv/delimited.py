@@ -17,6 +17,7 @@ from streamfold.schemas import limits
 from streamfold.schemas.arrays import Bytes, Flags, Longs
 from streamfold.streams.columns.names import MISSING_NAMES
 from streamfold.streams.columns.table import NOT_UTF8, TOO_LARGE, Fault
+from streamfold.streams.formats.text_buffer import is_utf8
 
 OPEN_QUOTE = Fault("a quote is opened and never closed")
 _NEWLINE, _RETURN, _SPACE = b"\n\r "
@@ -213,7 +214,7 @@ def _odd_bytes(text: bytes, data: Bytes, special: bytes) -> Iterator[Longs]:
     if _RETURN in text:
         returns = np.flatnonzero(data == _RETURN)
         yield returns[data[returns + 1] != _NEWLINE]
-    if not _is_utf8(text):
+    if not is_utf8(text):
         yield np.flatnonzero(data >= 0x80)
 
 
@@ -232,10 +233,3 @@ def _quoting(
     well_formed[line[~fits]] = False
     passed = np.searchsorted(delimiters, quotes) * (2 * closes - 1)
     return well_formed, np.bincount(line, passed * well_formed[line], len(counts)).astype(np.int64)
-
-
-def _is_utf8(text: bytes) -> bool:
-    try:
-        return text.isascii() or bool(text.decode())
-    except UnicodeDecodeError:
-        return False

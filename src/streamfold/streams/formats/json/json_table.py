@@ -61,7 +61,10 @@ class JsonTable(Table):
 
     def strings(self, name: str) -> pl.Series:
         values = self.values[name]
-        if not set(map(type, values)) <= {str, NoneType}:
+        kinds = set(map(type, values))
+        if kinds == {int} and -(1 << 63) <= min(values) <= max(values) < 1 << 63:
+            return pl.Series(values, dtype=pl.Int64).cast(pl.String)
+        if not kinds <= {str, NoneType}:
             values = list(map(text_of, values))
         return pl.Series(values, dtype=pl.String)
 
