@@ -6,7 +6,8 @@ from typing import NamedTuple
 from streamfold.schemas.features import Schema
 from streamfold.streams.columns.table import Fault, Kind, Table
 from streamfold.streams.formats.envelope import NO_ENVELOPE, Envelope, unwrap_json
-from streamfold.streams.formats.json.json_table import JsonTable, sample_table, schema_table
+from streamfold.streams.formats.json.json_table import JsonTable, sample_table
+from streamfold.streams.formats.json.scanned_table import scanned_table
 
 # The column that holds each record's key.
 KEY = "@key"
@@ -42,7 +43,7 @@ class Decoder(ABC):
     def table(self, records: list[bytes], wanted: Wanted) -> Table:
         """Give a row for each record. Override this where there is a quicker way than JSON."""
         values, faults = self.samples(records, wanted.envelope)
-        table = schema_table(values, wanted.schema)
+        table = scanned_table(values, wanted.schema)
         # A rejection shows the record as it came.
         table.records = records
         table.faults |= faults
