@@ -135,7 +135,7 @@ def test_every_format_gives_the_scores_of_plain_json(kind, topic, registry, expe
     assert (scores(report), report.rejected) == (expected, 1)
 
 
-def test_the_local_engine_waits_for_a_registry_that_is_down(topic, registry, capsys):
+def test_the_local_engine_waits_for_a_registry_that_is_down(topic, registry, caplog):
     write(topic, records_in("avro", registry, topic))
     with (
         Gateway(registry) as gateway,
@@ -149,7 +149,7 @@ def test_the_local_engine_waits_for_a_registry_that_is_down(topic, registry, cap
             blocks += [block for block, _ in source.poll(set(), 1)]
     assert sum(map(len, blocks)) == COUNT
     assert [each.offset for block in blocks for each in block.rejections] == [2700]
-    assert "Waiting, as the schema registry" in capsys.readouterr().err
+    assert "Waiting, as the schema registry" in caplog.text
 
 
 LONG = os.environ.get("STREAMFOLD_LONG")

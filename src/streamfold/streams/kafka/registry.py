@@ -1,6 +1,6 @@
 """A client of the schema registry's REST API."""
 
-import sys
+import logging
 import time
 from collections.abc import Callable
 from typing import TypeVar
@@ -134,7 +134,7 @@ class Registry:
 
 
 def report_outage(error: RegistryDownError) -> None:
-    print(f"Waiting, as {error}.", file=sys.stderr, flush=True)
+    logging.getLogger(__name__).warning("Waiting, as %s.", error)
 
 
 def when_registry_answers(attempt: Callable[[], T], seconds: float = START_SECONDS) -> T:
