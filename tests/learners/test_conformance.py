@@ -23,6 +23,10 @@ from tests.learners.harness import Driver, accuracy, run, stream
 OPTIONS = {
     "cvfdt": "window=2000,check=250,test=100,grace=50",
     "knn": "window=300",
+    "auto": "window=1000",
+    "stack": "members=(window-forest:window=300,trees=2+logistic+knn:window=300)",
+    "window-forest": "window=1000,trees=8",
+    "window-boosting": "window=600,trees=20,leaves=8,rate=0.3",
     "river": "class=river.tree.HoeffdingTreeClassifier,leaf_prediction=mc",
 }
 IMPORTED = os.environ.get("STREAMFOLD_LEARNERS", "").replace(",", " ").split()
@@ -30,8 +34,8 @@ NAMES = [name for name in (*installed_learners(), *IMPORTED) if not learner_type
 BASELINES = {"random", "majority", "no-change"}
 # It reads numbers as counts, so it sees their proportions and not their size.
 COUNTERS = {"multinomial-nb"}
-DETECTORS = {"cvfdt", "hat", "adwin-bagging", "leveraging-bagging", "arf", "srp"}
-FORGETTERS = DETECTORS | {"aue", "logistic", "svm", "knn", "mlp"}
+DETECTORS = {"window-boosting", "cvfdt", "hat", "adwin-bagging", "leveraging-bagging", "arf", "srp"}
+FORGETTERS = DETECTORS | {"aue", "logistic", "svm", "knn", "mlp", "auto", "stack", "window-forest"}
 
 
 def spec_of(name):
@@ -198,7 +202,10 @@ def go_on_from(folder):
 def test_members_folds_and_seeds_all_differ(spec):
     rows = rough_stream(spec, 1500)
     folds = [Driver(spec, rows, fold=fold).member_votes(rows) for fold in range(10)]
-    others = [Driver(spec, rows, seed=2), Driver(f"{spec}:seed=5", rows)]
+    others = [
+        Driver(spec, rows, seed=2),
+        Driver(f"{spec}{',' if ':' in spec else ':'}seed=5", rows),
+    ]
     members = np.concatenate(folds + [other.member_votes(rows) for other in others])
     assert len({member.tobytes() for member in members}) == len(members)
     np.testing.assert_array_equal(Driver(spec, rows).member_votes(rows), folds[0])

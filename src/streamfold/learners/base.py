@@ -96,6 +96,10 @@ class Learner(ABC, Generic[Settings]):
     @abstractmethod
     def size(self) -> ModelSize: ...
 
+    def member_weights(self) -> dict[str, float]:
+        """Return each member's weight by its name, if the model is a stack."""
+        return {}
+
     def rules(self, names: "Names") -> list[str]:
         """Return the model as IF-THEN rules, if it is a tree."""
         return []

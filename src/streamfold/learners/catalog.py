@@ -14,6 +14,7 @@ from streamfold.schemas.spec import Options, spec_name
 
 # Import paths, so that a job loads only the kernels that it uses.
 LEARNERS = {
+    "auto": "stack.auto:Auto",
     "random": "baselines:Random",
     "majority": "baselines:Majority",
     "no-change": "baselines:NoChange",
@@ -35,6 +36,9 @@ LEARNERS = {
     "svm": "gradient.linear:SupportVectorMachine",
     "knn": "neighbours:Neighbours",
     "mlp": "gradient.mlp:Perceptron",
+    "window-forest": "window.window_forest:WindowForest",
+    "window-boosting": "window.window_boosting:WindowBoosting",
+    "stack": "stack.custom:CustomStack",
     "river": "river_model:RiverModel",
 }
 
