@@ -76,7 +76,7 @@ class Model:
         if schema.text and not self.reads_text:
             raise StreamfoldError(
                 f"{self.spec!r} cannot use the text column {schema.text[0]!r}. "
-                "Choose multinomial-nb, logistic or svm, or leave the column out."
+                "Choose auto, multinomial-nb, logistic or svm, or leave the column out."
             )
 
     def learners(

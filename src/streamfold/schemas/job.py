@@ -56,7 +56,7 @@ class Job(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True)
     models: Annotated[
         tuple[str, ...],
         Meta(min_length=1, max_length=limits.MODELS, description="The models, each a SPEC."),
-    ] = ("hoeffding-tree",)
+    ] = ("auto",)
     validation: Annotated[str, Meta(description="The validation scheme, a SPEC.")] = "prequential"
     seed: Annotated[int, Meta(description="Fixes every random draw.")] = 1
     positive: Annotated[str | None, Meta(description="The class that counts as positive.")] = None

@@ -51,9 +51,6 @@ def make_job(keys: dict[str, Any], where: str = "") -> Job:
     for key in keys:
         if key not in _KINDS:
             raise StreamfoldError(f"{where}a job has no key {key!r}.{suggestion(key, _KINDS)}")
-    if keys.get("text"):
-        # The usual default, a tree, cannot read text.
-        keys = {"models": "multinomial-nb"} | keys
     try:
         return msgspec.convert({key: _as_meant(key, keys[key]) for key in keys}, Job, strict=False)
     except msgspec.ValidationError as error:
