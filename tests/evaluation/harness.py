@@ -19,6 +19,13 @@ def plan_for(features=1, **settings):
     return Plan(job, Schema(target="y", numeric=tuple(f"x{i:03}" for i in range(features))))
 
 
+def warm_router(plan):
+    """Made-up votes need no warm-up, so this router has every sample scored."""
+    router = Router(plan, "run", 1)
+    router._dispatcher.warm_up.start_after(0, has_learnt=True)
+    return router
+
+
 def packed(X, y):
     names, codes = np.unique(y, return_inverse=True)
     return PackedBlock(
@@ -64,7 +71,7 @@ def scored(y, votes, block=None, idle=False, drifts=(), **settings):
     votes = votes if isinstance(votes, dict) else {"majority": votes}
     plan = plan_for(models=tuple(votes), **settings)
     scorer = Scorer(plan)
-    blocks = routed(Router(plan, "run", 1), np.zeros(len(y)), y, block, idle)
+    blocks = routed(warm_router(plan), np.zeros(len(y)), y, block, idle)
     answers = (scorer.score([voted(plan, one, votes, drifts)]) for one in blocks)
     return [reading for answer in answers for reading in answer.reports]
 

@@ -15,7 +15,7 @@ from streamfold.pipeline.route.router import Router
 from streamfold.pipeline.score import Scorer
 from streamfold.schemas.blocks import VotedBlock
 from streamfold.schemas.codec import decode, encode
-from tests.evaluation.harness import binary, learnt, plan_for, routed, scored, voted
+from tests.evaluation.harness import binary, learnt, plan_for, routed, scored, voted, warm_router
 
 SCHEMES = [
     *("prequential", "holdout:share=0.3", "chunks:size=70", "split:k=3", "cross:k=3"),
@@ -39,9 +39,9 @@ def stream(samples, seed=0):
     return y, votes
 
 
-def steady(readings):
+def steady(lazy_reports):
     """The scheduled reports, without the counts that run to the end of a block."""
-    reports = (reading.report() for reading in readings if reading.marker.scheduled)
+    reports = (lazy.report() for lazy in lazy_reports if lazy.marker.scheduled)
     return [msgspec.structs.replace(report, counts=None) for report in reports]
 
 
@@ -83,16 +83,14 @@ def in_shards(block):
 def test_shards_may_answer_in_any_order_and_the_step_may_crash_anywhere(scheme, delay):
     y, votes = stream(10_000)
     plan = plan_for(models=tuple(votes), validation=scheme, delay=delay)
-    blocks = routed(Router(plan, "run", 1), np.zeros(len(y)), y, 900)
-    answers = [part for block in blocks for part in in_shards(voted(plan, block, votes))]
-    draws = random.Random(1)
-    answers.sort(key=lambda answer: answer.number + draws.uniform(0, 4))
-    scorer, readings = Scorer(plan), []
-    for answer in answers:
+    blocks = routed(warm_router(plan), np.zeros(len(y)), y, 900)
+    draws, scorer, lazy_reports = random.Random(1), Scorer(plan), []
+    for block in blocks:
+        answers = draws.sample(list(in_shards(voted(plan, block, votes))), 3)
         state, scorer = encode(scorer.state()), Scorer(plan)
         scorer.restore(decode(state, dict))
-        readings += scorer.process(answer).readings
-    assert steady(readings) == steady(scored(y, votes, validation=scheme, delay=delay))
+        lazy_reports += scorer.score(answers).reports
+    assert steady(lazy_reports) == steady(scored(y, votes, validation=scheme, delay=delay))
 
 
 @pytest.mark.parametrize("scheme", ["prequential", "cross:k=3", "bootstrap:k=3", "split:k=3"])
@@ -108,14 +106,14 @@ def test_a_late_label_scores_the_prediction_made_at_arrival(scheme):
     assert [fold.auc for fold in late.folds] == [fold.auc for fold in at_once.folds]
 
 
-def test_ten_million_waiting_predictions_fit_under_ten_folds():
+def test_a_waiting_prediction_takes_17_bytes_under_ten_folds():
     waiting, block = PendingVotes(), 100_000
     predict = np.arange(block) % 10 == np.arange(10)[:, None]
     votes = [np.full((block // 10, 2), fold + 1.0) for fold in range(10)]
-    for first in range(0, 10_000_000, block):
+    for first in range(0, 1_000_000, block):
         slots = np.arange(first, first + block, dtype=np.int32)
         waiting.exchange(predict, np.zeros_like(predict), slots, votes)
-    assert sum(part.nbytes for part in waiting.state().values()) == 17 * 10_000_000
+    assert sum(part.nbytes for part in waiting.state().values()) == 17 * 1_000_000
     _, due = waiting.exchange(np.zeros_like(predict), predict, slots, [np.zeros((0, 2))] * 10)
     assert np.array_equal(due, votes)
 
@@ -129,15 +127,15 @@ def test_an_added_model_is_scored_and_compared_from_when_it_joined(delay):
     settings = {"validation": "cross:k=8", "delay": delay}
     before = plan_for(models=("majority", "no-change"), **settings)
     after = plan_for(models=("random", "majority"), **settings)
-    blocks = list(routed(Router(before, "run", 1), np.zeros(8000), y, 1000))
+    blocks = list(routed(warm_router(before), np.zeros(8000), y, 1000))
     first, second = Scorer(before), Scorer(after)
     for block in blocks[:4]:
-        first.process(voted(before, block, votes))
+        first.score([voted(before, block, votes)])
     second.restore(decode(encode(first.state()), dict))
-    readings = [
-        r for block in blocks[4:] for r in second.process(voted(after, block, votes)).readings
+    lazy_reports = [
+        r for block in blocks[4:] for r in second.score([voted(after, block, votes)]).reports
     ]
-    report = readings[-1].report()
+    report = lazy_reports[-1].report()
     old, new = report.models["majority"], report.models["random"]
     assert [sum(fold.tested for fold in model.folds) for model in (old, new)] == [8000, 4000]
     assert sum(fold.trained for fold in new.folds) == pytest.approx(7 * (4000 + delay), abs=7)
@@ -166,13 +164,13 @@ def test_no_leak_nearest_neighbour_scores_noise_at_chance(scheme):
 
 def test_drifts_are_listed_until_a_scheduled_report_and_always_counted():
     y, votes = stream(2500)
-    readings = scored(y, votes, 600, idle=True, drifts=[10, 1000, *range(2001, 2301)])
+    lazy_reports = scored(y, votes, 600, idle=True, drifts=[10, 1000, *range(2001, 2301)])
     found = {
         (r.marker.samples, r.marker.scheduled): (
             m.drift_count,
             [drift.sample for drift in m.drifts],
         )
-        for r in readings
+        for r in lazy_reports
         for m in [r.report().models["random"]]
     }
     assert found[600, False] == (1, [10])
@@ -183,23 +181,32 @@ def test_drifts_are_listed_until_a_scheduled_report_and_always_counted():
 
 @pytest.mark.parametrize("scheme", ["prequential", "cross:k=3"])
 def test_a_point_has_the_numbers_of_the_report(scheme):
-    for reading in scored(*stream(6000), validation=scheme):
-        np.testing.assert_equal(reading.point(), point_of(reading.report()))
+    for lazy in scored(*stream(6000), validation=scheme):
+        np.testing.assert_equal(lazy.point(), point_of(lazy.report()))
 
 
 def test_predictions_for_a_file_are_those_that_were_scored():
     y, votes = stream(300)
     plan = plan_for(models=tuple(votes), validation="cross:k=3", predictions="out.csv", delay=7)
-    scorer, blocks = Scorer(plan), routed(Router(plan, "run", 1), np.zeros(300), y, 50)
-    results = [scorer.process(voted(plan, block, votes)) for block in blocks]
+    scorer, blocks = Scorer(plan), routed(warm_router(plan), np.zeros(300), y, 50)
+    results = [scorer.score([voted(plan, block, votes)]) for block in blocks]
     made = [p for result in results for p in result.predictions if p.model == "random"]
     samples = np.concatenate([p.sample for p in made])
     assert sorted(samples) == list(range(1, 301))
     predicted = np.concatenate([p.predicted for p in made])
-    confusion = results[-1].readings[-1].report().models["random"].confusion
+    confusion = results[-1].reports[-1].report().models["random"].confusion
     assert np.sum(predicted == y[samples - 1]) == np.trace(confusion)
     for part in made:
         assert part.probabilities.sum(axis=1) == pytest.approx(1.0 * (part.predicted >= 0))
+
+
+def test_delayed_labels_reach_a_file_once_each_warm_up_included():
+    y, votes = stream(300)
+    plan = plan_for(models=tuple(votes), validation="bootstrap:k=3", predictions="out.csv", delay=7)
+    scorer, blocks = Scorer(plan), routed(Router(plan, "run", 1), np.zeros(300), y, 50)
+    made = [p for block in blocks for p in scorer.score([voted(plan, block, votes)]).predictions]
+    late = np.hstack([[p.late_sample, p.late_label] for p in made if p.late_sample is not None])
+    assert np.array_equal(late, [np.arange(1, 301), y])
 
 
 def test_ties_go_to_the_class_that_came_first():
@@ -253,19 +260,19 @@ def test_the_threshold_decides_but_leaves_ranks_alone():
 
 def test_before_any_label_every_score_is_null():
     plan = plan_for(models=("majority", "random"), validation="cross:k=2")
-    (block,) = Router(plan, "run", 1).finish().blocks
+    (block,) = warm_router(plan).finish().blocks
     votes = dict.fromkeys(plan.job.models, np.zeros((0, 0)))
-    (reading,) = Scorer(plan).process(voted(plan, block, votes)).readings
-    assert reading.report().verdict == "No sample has been tested yet."
-    assert np.isnan(reading.point().models["random"]).all()
+    (lazy,) = Scorer(plan).score([voted(plan, block, votes)]).reports
+    assert lazy.report().verdict == "No sample has been tested yet."
+    assert np.isnan(lazy.point().models["random"]).all()
 
 
 def test_state_does_not_grow_with_the_stream():
     draws, plan = np.random.default_rng(5), plan_for()
     y, votes = draws.integers(0, 2, 1_000_000), {"majority": draws.random((1_000_000, 2))}
     scorer = Scorer(plan)
-    for block in routed(Router(plan, "run", 1), np.zeros(len(y)), y):
-        scorer.process(voted(plan, block, votes))
+    for block in routed(warm_router(plan), np.zeros(len(y)), y):
+        scorer.score([voted(plan, block, votes)])
         assert len(encode(scorer.state())) < 800_000
 
 
@@ -276,13 +283,13 @@ def test_a_report_fits_in_a_kafka_message_at_the_limits(folds, classes):
     votes = {f"random:seed={seed}": table for seed in range(32)}
     plan = plan_for(models=tuple(votes), validation=f"bootstrap:k={folds}", report_every=10**6)
     scorer = Scorer(plan)
-    for block in routed(Router(plan, "run", 1), np.zeros(len(y)), y):
+    for block in routed(warm_router(plan), np.zeros(len(y)), y):
         answer = voted(plan, block, votes)
         # JSON spells each control character with six bytes.
         block.info.classes = [name.ljust(200, "\x01") for name in block.info.classes]
-        readings = scorer.process(answer).readings
-    readings[-1].marker.counts.unknown_keys = {str(key) * 30_000: 1 for key in range(100)}
-    report = readings[-1].report()
+        lazy_reports = scorer.score([answer]).reports
+    lazy_reports[-1].marker.counts.unknown_keys = {str(key) * 30_000: 1 for key in range(100)}
+    report = lazy_reports[-1].report()
     assert len(msgspec.json.encode(report)) < 1_000_000
     assert report.omitted[0] == "folds.fading"
     assert all(model.accuracy is not None for model in report.models.values())

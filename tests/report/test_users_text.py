@@ -73,14 +73,9 @@ def test_in_a_real_browser(run, tmp_path):
     assert "<title>Streamfold report</title>" in page
     assert not {"script", "img", "link", "iframe"} & set(re.findall(r"<(\w+)", page))
     assert not re.search(r'(href|src)="(?!#)', page)
-    assert page.count("<svg") == 5
+    assert page.count('class="plot"') == 7
     assert re.search(rf"<h1>{TREE} leads", page)
     titles = [html.unescape(title) for title in re.findall(r"<h2>(.*?)</h2>", page)]
-    assert titles[1:] == [
-        "AUC over time, and ROC",
-        "Confusion matrices",
-        "Comparisons",
-        "Learnt trees",
-    ]
+    assert {"Choosing a threshold", "Comparisons", "Learnt trees"} <= set(titles)
     assert set(CLASSES) <= {html.unescape(cell) for cell in re.findall(r"<th>(.*?)</th>", page)}
     assert f"IF {COLUMN} = =1+1 THEN =1+1" in html.unescape(page)

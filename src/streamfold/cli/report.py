@@ -45,7 +45,7 @@ def report(
     from streamfold.evaluation.reporting.points import point_of
     from streamfold.persistence.loading import saved_trees
     from streamfold.report.curves import Curves
-    from streamfold.report.html import render_report
+    from streamfold.report.html import write_report
     from streamfold.runs.outputs import check_writable
     from streamfold.streams.kafka.read_reports import read_reports
 
@@ -53,8 +53,8 @@ def report(
     curves = Curves()
     for last in read_reports(topic, job.kafka):
         curves.add(point_of(last))
-    trees = dict(saved_trees(saved, last.models)) if saved else None
-    page.write_text(render_report(curves, last, trees), encoding="utf-8")
+    trees = dict(saved_trees(saved, last.models)) if saved else {}
+    write_report(page, curves, last, trees)
     print_result(last, as_json)
     print_status(f"report: {page}")
 

@@ -17,7 +17,7 @@ from streamfold.evaluation.reporting.model_scorer import ModelScorer
 from streamfold.evaluation.reporting.setup import setup_of
 from streamfold.pipeline.plan import Plan
 from streamfold.schemas.arrays import Floats, Ints, State
-from streamfold.schemas.blocks import BlockInfo, Predictions, VotedBlock, VoteSum
+from streamfold.schemas.blocks import MISSING, BlockInfo, Predictions, VotedBlock, VoteSum
 from streamfold.schemas.codec import decode, encode
 from streamfold.schemas.ragged import take_ragged
 from streamfold.schemas.reports import ModelSize
@@ -108,11 +108,14 @@ class Scorer:
             )
             for index, marker in enumerate(info.markers)
         ]
-        predictions = (
+        predictions = [
             _predictions(info, vote_sum, rows, rule)
             for vote_sum, rows in self._published(info, votes, compared)
-        )
-        return Scored(reports, [each for each in predictions if len(each.sample)])
+        ]
+        if predictions and not plan.answers:
+            _add_delayed_labels(predictions[0], info)
+        written = [p for p in predictions if len(p.sample) or p.late_sample is not None]
+        return Scored(reports, written)
 
     def _published(
         self, info: BlockInfo, votes: dict[str, list[VoteSum]], compared: Compared
@@ -144,7 +147,17 @@ def _predictions(
         probabilities=probabilities,
         ids=None if info.ids is None else take_ragged(info.ids, rows),
         times=None if info.times is None else info.times[rows],
+        run=info.run,
+        known=None if info.known is None else info.known[rows],
     )
+
+
+def _add_delayed_labels(predictions: Predictions, info: BlockInfo) -> None:
+    """Pass on the labels of samples that came earlier, whichever folds tested on them."""
+    if info.slot is not None and info.arrives is not None:
+        rows = np.flatnonzero((info.slot != MISSING) & ~info.arrives & (info.label != MISSING))
+        if len(rows):
+            predictions.late_sample, predictions.late_label = info.sample[rows], info.label[rows]
 
 
 def decided(votes: Floats, rule: DecisionRule) -> tuple[Ints, Floats]:
@@ -160,4 +173,4 @@ def _added(one: VoteSum, other: VoteSum) -> VoteSum:
         nodes=one.size.nodes + other.size.nodes, bytes=one.size.bytes + other.size.bytes
     )
     drifts = np.concatenate([one.drifts, other.drifts])
-    return VoteSum(one.model, one.role, one.votes + other.votes, drifts, size)
+    return VoteSum(one.model, one.role, one.votes + other.votes, drifts, size, one.weights)

@@ -1,6 +1,6 @@
 """The result of batch validation, for the terminal."""
 
-from streamfold.report.summary import shown
+from streamfold.evaluation.metrics.wording import shown
 from streamfold.report.terminal import console, score_table, text
 from streamfold.schemas.batch import BatchReport, BatchScores
 

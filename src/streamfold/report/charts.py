@@ -1,88 +1,139 @@
-"""The charts, as matplotlib figures that need no display."""
+"""What each chart shows, apart from how it is drawn."""
 
-import io
-from itertools import cycle
+import math
+from typing import NamedTuple
 
-import matplotlib as mpl
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter, PercentFormatter
 
 from streamfold.evaluation.metrics.registry import mean
+from streamfold.evaluation.metrics.wording import metric_words
 from streamfold.evaluation.reporting.points import FORMS, METRICS
 from streamfold.report.curves import Curves
+from streamfold.report.drops import Drop
+from streamfold.schemas.arrays import Floats
 from streamfold.schemas.reports import Report
 
-# Okabe and Ito's colours, which stay apart under colour blindness.
-_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
-_BASELINE_STYLES = (":", "--")
-_GREY = "#6b7280"
-_DRIFT_ROW_HEIGHT = 0.025
-_NO_METADATA = dict.fromkeys(("Creator", "Date", "Format", "Type"))
+# The first scores are far below the rest, and would flatten the curves if they set the axis.
+_WARM_UP_SHARE = 0.05
+_MARKED_THRESHOLDS = (0.01, 0.05, 0.2, 0.5, 0.8, 0.95)
+# A calibration group with fewer samples is mostly noise.
+_FEWEST_IN_GROUP = 10
 
 
-def learning_curve(
-    curves: Curves, metric: str = "accuracy", form: str = "window", width: float = 10
-) -> Figure:
-    """Each model's mean over folds, in a band from its worst fold to its best."""
-    figure, axes = _blank(width)
-    cell = (FORMS.index(form), METRICS.index(metric))
-    last = curves.points[-1]
-    for place, (spec, colour) in enumerate(zip(last.models, cycle(_COLOURS))):
+class Line(NamedTuple):
+    name: str
+    # The model's place in the job, which gives its colour. Baselines count down from -1.
+    style: int
+    x: Floats
+    y: Floats  # NaN leaves a gap
+    band: Floats | None = None  # [2, points]
+    # Points to draw as dots, each with a label that may be empty.
+    dots: tuple[tuple[float, float, str], ...] = ()
+    # Where the model found drift.
+    marks: tuple[int, ...] = ()
+
+
+class Axis(NamedTuple):
+    label: str
+    low: float = 0.0
+    high: float = 1.0
+    percent: bool = False
+
+    def ticks(self) -> list[tuple[float, str]]:
+        """Choose about five round values, and write them shortly."""
+        span = self.high - self.low
+        power = 10.0 ** math.floor(math.log10(span / 5))
+        step = next(power * size for size in (1, 2, 5, 10) if span / (power * size) <= 5.5)
+        counts = range(math.ceil(self.low / step), math.floor(self.high / step + 1e-9) + 1)
+        unit, suffix = (0.01, "%") if self.percent else (1, "")
+        for size, letter in ((1e3, "k"), (1e6, "M"), (1e9, "G")):
+            unit, suffix = (size, letter) if self.high >= 2 * size else (unit, suffix)
+        return [
+            (n * step, f"{n * step / unit:.9g}{suffix * bool(n or self.percent)}") for n in counts
+        ]
+
+
+class Chart(NamedTuple):
+    x: Axis
+    y: Axis
+    lines: list[Line]
+    diagonal: bool = False
+
+
+def learning_curve(curves: Curves, metric: str = "accuracy", form: str = "window") -> Chart:
+    """Show each model's mean over folds, in a band from its worst fold to its best."""
+    cell, last, lines = (FORMS.index(form), METRICS.index(metric)), curves.points[-1], []
+    for style, spec in enumerate(last.models):
         points = [point for point in curves.points if spec in point.models]
-        samples = [point.samples for point in points]
         folds = [point.models[spec][:, *cell] for point in points]
-        means = [mean(scores, axis=0) for scores in folds]
-        marker = "o" if len(points) < 3 else None
-        axes.plot(samples, means, color=colour, label=_literal(spec), marker=marker)
-        if len(folds[-1]) > 1:
-            low, high = ([pick.reduce(scores) for scores in folds] for pick in (np.fmin, np.fmax))
-            axes.fill_between(samples, low, high, color=colour, alpha=0.15, linewidth=0)
-        if marks := curves.drifts.get(spec):
-            height = [_DRIFT_ROW_HEIGHT * (place + 1)] * len(marks)
-            axes.plot(marks, height, "|", color=colour, transform=axes.get_xaxis_transform())
-    if metric in METRICS[:2]:
-        samples = [point.samples for point in curves.points]
-        for name, style in zip(last.baselines, _BASELINE_STYLES, strict=True):
-            scores = [point.baselines[name][cell] for point in curves.points]
-            axes.plot(samples, scores, style, color=_GREY, label=f"{name} baseline", linewidth=1)
-    if metric == "accuracy":
-        axes.yaxis.set_major_formatter(PercentFormatter(1))
-    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-    axes.set(xlabel="samples", ylabel=f"{form} {'AUC' if metric == 'auc' else metric}")
-    axes.set_xlim(left=0)
-    figure.legend(loc="outside upper center", ncols=max(1, int(width / 2.4)), frameon=False)
-    return figure
+        x, y = np.array([point.samples for point in points]), np.array(list(map(mean, folds)))
+        band = np.array([[pick.reduce(scores) for scores in folds] for pick in (np.fmin, np.fmax)])
+        dots = tuple((*point, "") for point in zip(x, y, strict=True)) if len(x) < 3 else ()
+        marks = tuple(curves.drifts.get(spec, ()))
+        lines.append(Line(spec, style, x, y, band if len(folds[-1]) > 1 else None, dots, marks))
+    # Baselines give no probabilities, so they have only the first metrics.
+    for style, name in enumerate(last.baselines if metric in METRICS[:2] else (), 1):
+        scores = [(p.samples, p.baselines[name][cell]) for p in curves.points if p.baselines]
+        lines.append(Line(f"{name} baseline", -style, *np.array(scores).T))
+    settled = [line.y[line.x >= _WARM_UP_SHARE * last.samples] for line in lines if line.style >= 0]
+    # A baseline far below the models would flatten them too.
+    above = [line.y[-1:] for line in lines if line.style < 0]
+    values = np.concatenate(settled)
+    values = np.append(values, [y for y in np.ravel(above) if y > np.fmin.reduce(values) - 0.1])
+    y_axis = _around(values, f"{form} {metric_words(metric)}", metric == "accuracy")
+    return Chart(Axis("samples", 0, max(last.samples, 5)), y_axis, lines)
 
 
-def roc_curves(report: Report) -> Figure:
-    figure, axes = _blank(5)
-    axes.plot([0, 1], [0, 1], ":", color=_GREY, linewidth=1)
-    for (spec, model), colour in zip(report.models.items(), cycle(_COLOURS)):
-        if model.roc is not None:
-            rates = model.roc.false_positive_rate, model.roc.true_positive_rate
-            axes.plot(*rates, color=colour, label=_literal(spec))
-    axes.set(xlabel="false positive rate", ylabel="true positive rate", xlim=(0, 1), ylim=(0, 1.01))
-    figure.legend(loc="outside upper center", ncols=2, frameon=False)
-    return figure
+def drop_chart(drop: Drop, specs: list[str]) -> Chart:
+    shown = drop.shown
+    lines = [
+        Line(spec, specs.index(spec), shown.samples.astype(np.float64), accuracy)
+        for spec, accuracy in zip(shown.specs, shown.accuracy.T, strict=True)
+        if spec in specs
+    ]
+    x_axis = Axis("samples", shown.samples[0], max(shown.samples[-1], shown.samples[0] + 5))
+    return Chart(x_axis, _around(shown.accuracy.ravel(), "accuracy", True), lines)
 
 
-def as_svg(figure: Figure) -> str:
-    out = io.StringIO()
-    with mpl.rc_context({"svg.fonttype": "none", "svg.hashsalt": "streamfold"}):
-        figure.savefig(out, format="svg", metadata=_NO_METADATA)
-    return "<svg" + out.getvalue().partition("<svg")[2]
+def roc_curves(report: Report) -> Chart:
+    lines = [
+        Line(spec, style, *np.array([roc.false_positive_rate, roc.true_positive_rate]))
+        for style, (spec, model) in enumerate(report.models.items())
+        if (roc := model.roc)
+    ]
+    return Chart(Axis("false positive rate"), Axis("true positive rate"), lines, diagonal=True)
 
 
-def _blank(width: float) -> tuple[Figure, Axes]:
-    figure = Figure(figsize=(width, 3.6), layout="constrained")
-    axes = figure.subplots()
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.grid(color="#e5e7eb")
-    return figure, axes
+def precision_recall_curves(report: Report) -> Chart:
+    """The first-ranked model's line has some of its thresholds written on it."""
+    lines = []
+    for style, (spec, model) in enumerate(report.models.items()):
+        if (points := model.operating_points) is None:
+            continue
+        x, y = np.array([points.recall, points.precision], np.float64)
+        dots: list[tuple[float, float, str]] = []
+        for threshold in _MARKED_THRESHOLDS if spec == report.ranking[0] else ():
+            at = points.threshold.index(threshold)
+            if all(math.dist((x[at], y[at]), dot[:2]) > 0.1 for dot in dots):
+                dots += [(x[at], y[at], f"{threshold:g}")] * (not math.isnan(y[at]))
+        lines.append(Line(spec, style, x, y, dots=tuple(dots)))
+    return Chart(Axis("recall", percent=True), Axis("precision", percent=True), lines)
 
 
-def _literal(words: str) -> str:
-    """matplotlib reads text between dollar signs as a formula."""
-    return words.replace("$", r"\$")
+def calibration_curves(report: Report) -> Chart:
+    lines = []
+    for style, (spec, model) in enumerate(report.models.items()):
+        if groups := model.calibration:
+            enough = np.array(groups.samples) >= _FEWEST_IN_GROUP
+            x, y = np.array([groups.probability, groups.observed])[:, enough]
+            dots = tuple((*point, "") for point in zip(x, y, strict=True))
+            lines.append(Line(spec, style, x, y, dots=dots))
+    axes = Axis("probability given", percent=True), Axis("share positive", percent=True)
+    return Chart(*axes, lines, diagonal=True)
+
+
+def _around(values: Floats, label: str, percent: bool) -> Axis:
+    defined = values[~np.isnan(values)]
+    low, high = (defined.min(), defined.max()) if len(defined) else (0.0, 1.0)
+    margin = max(0.06 * (high - low), 0.005)
+    return Axis(label, low - margin, min(high + margin, 1.005), percent)

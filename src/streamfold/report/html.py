@@ -1,70 +1,77 @@
 """One self-contained page: no scripts, and nothing to fetch."""
 
 from collections.abc import Mapping
-from importlib.resources import files
-from typing import NamedTuple
+from pathlib import Path
 
 import jinja2
 import numpy as np
 
-from streamfold.report import summary
-from streamfold.report.charts import as_svg, learning_curve, roc_curves
+from streamfold.evaluation.metrics import wording
+from streamfold.outputs import whole_file
+from streamfold.report import charts, summary
+from streamfold.report.charts import Axis, Chart, Line
+from streamfold.report.confusion import Confusion
 from streamfold.report.curves import Curves
-from streamfold.schemas.reports import ModelReport, Report
+from streamfold.report.drops import RECOVERED_WITHIN, sharpest_drops
+from streamfold.report.line_styles import line_style
+from streamfold.schemas.arrays import Floats
+from streamfold.schemas.reports import Report
 
-_MOST_CLASSES = 20
-_MOST_RULES = 200
-_LONGEST_RULE = 2000
-
-
-class Confusion(NamedTuple):
-    columns: list[str]
-    # A true class, and for each column the count and its share of the row.
-    rows: list[tuple[str, list[tuple[int, float]]]]
-    classes_left_out: int
+Rules = Mapping[str, list[str]]
 
 
-def render_report(
-    curves: Curves, report: Report, trees: Mapping[str, list[str]] | None = None
-) -> str:
+def write_report(path: str | Path, curves: Curves, report: Report, trees: Rules) -> None:
+    page = render_report(curves, report, trees).encode(errors="replace")
+    with whole_file(path) as file:
+        file.write(page)
+
+
+def render_report(curves: Curves, report: Report, trees: Rules) -> str:
     """`trees` holds the rules of each model that is a tree."""
-    charts = {}
-    if any(model.accuracy is not None for model in report.models.values()):
-        charts["window"] = learning_curve(curves)
-        charts["cumulative"] = learning_curve(curves, form="cumulative", width=5)
-        charts["kappa"] = learning_curve(curves, "kappa", width=5)
-    if any(model.roc is not None for model in report.models.values()):
-        charts["auc"] = learning_curve(curves, "auc", width=5)
-        charts["roc"] = roc_curves(report)
-    source = files(__package__).joinpath("page.html").read_text(encoding="utf-8")
-    template = jinja2.Template(source, autoescape=True, undefined=jinja2.StrictUndefined)
-    page: str = template.render(
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.globals |= {
+        "charts": charts,
+        "summary": summary,
+        "shown": wording.shown,
+        "metric_words": wording.metric_words,
+        "line_style": line_style,
+        "confusion_of": Confusion.of,
+        "place": _place,
+        "line_path": _line_path,
+        "band_path": _band_path,
+    }
+    return templates.get_template("page.html").render(
         report=report,
-        summary=summary,
-        charts={name: as_svg(figure) for name, figure in charts.items()},
-        drifted=any(curves.drifts.values()),
-        confusions={
-            spec: _confusion(model, report.classes) for spec, model in report.models.items()
-        },
-        trees={spec: rules for spec, rules in (trees or {}).items() if rules},
-        most_rules=_MOST_RULES,
-        longest_rule=_LONGEST_RULE,
-        most_classes=_MOST_CLASSES,
+        curves=curves,
+        drops=sharpest_drops(curves.periods()),
+        recovered_within=RECOVERED_WITHIN,
+        trees={spec: rules for spec, rules in trees.items() if rules},
     )
-    return page
 
 
-def _confusion(model: ModelReport, classes: list[str]) -> Confusion | None:
-    """Of the commonest classes, with the column for null predictions if there were any."""
-    if not model.confusion:
-        return None
-    counts = np.array(model.confusion)
-    totals = counts.sum(axis=1)
-    shown = np.sort(np.argsort(-totals, kind="stable")[:_MOST_CLASSES]).tolist()
-    columns = shown + [len(classes)] * bool(counts[:, -1].any())
-    shares = counts / np.maximum(totals, 1)[:, None]
-    return Confusion(
-        [[*classes, "(none)"][column] for column in columns],
-        [(classes[row], [(counts[row, c], shares[row, c]) for c in columns]) for row in shown],
-        len(classes) - len(shown),
-    )
+def _place(axis: Axis, value: float | Floats) -> Floats:
+    """Give a value's place along an axis, from 0 to 100."""
+    place: Floats = np.round(100 * (np.asarray(value) - axis.low) / (axis.high - axis.low), 2)
+    return place
+
+
+def _line_path(chart: Chart, line: Line) -> str:
+    commands, move = [], "M"
+    for x, y in zip(_place(chart.x, line.x), 100 - _place(chart.y, line.y), strict=True):
+        if not np.isnan(y):
+            commands.append(f"{move}{x:g} {y:.4g}")
+        move = "M" if np.isnan(y) else "L"
+    return "".join(commands)
+
+
+def _band_path(chart: Chart, line: Line) -> str:
+    assert line.band is not None
+    defined = ~np.isnan(line.y)
+    x, (low, high) = line.x[defined], line.band[:, defined]
+    return _line_path(chart, line._replace(x=np.append(x, x[::-1]), y=np.append(low, high[::-1])))

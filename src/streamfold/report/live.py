@@ -9,6 +9,7 @@ from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.spinner import Spinner
 
+from streamfold.evaluation.metrics.wording import UNDEFINED
 from streamfold.report import summary
 from streamfold.report.terminal import console, describe_schema, print_status, ranking_table, text
 from streamfold.report.watcher import Watcher
@@ -35,6 +36,8 @@ class LiveView(Watcher):
             lambda: deque(maxlen=_SPARK_LENGTH)
         )
         self._drifts: deque[str] = deque(maxlen=3)
+        self._alerts: dict[tuple[str, str | None], str] = {}
+        self._switches = 0
         self._rejections = 0
         self._compiled = False
 
@@ -58,11 +61,12 @@ class LiveView(Watcher):
         """Plain lines are at least two seconds apart, unless `always`."""
         self._recent.append((time.monotonic(), report.samples))
         for spec, model in report.models.items():
-            if model.window.accuracy is not None:
-                self._windows[spec].append(model.window.accuracy)
+            if (score := getattr(model.window, summary.shown_metrics(report)[0])) is not None:
+                self._windows[spec].append(score)
             if model.drifts:
                 line = f"drift in {spec} at sample {model.drifts[-1].sample:,}"
                 self._drifts.extend([line] * (line not in self._drifts))
+        self._announce(report)
         if self._console.is_terminal:
             self._live.update(self._picture(report))
         elif always or self.due:
@@ -83,6 +87,23 @@ class LiveView(Watcher):
             print_status("compiling for this machine; later runs start at once")
         self._compiled = True
 
+    def _announce(self, report: Report) -> None:
+        """Print each switch of the leader, and each start and end of an alert, once."""
+        if leader := report.leader:
+            unseen = min(leader.switch_count - self._switches, len(leader.switches))
+            for switch in leader.switches[len(leader.switches) - unseen :]:
+                print_status(summary.switch_line(switch))
+            self._switches = leader.switch_count
+        keys = [(alert.kind, alert.column) for alert in report.alerts]
+        alerts = dict(zip(keys, summary.alert_lines(report), strict=True))
+        for key, line in alerts.items():
+            if key not in self._alerts:
+                print_status(line)
+        for key, line in self._alerts.items():
+            if key not in alerts:
+                print_status(f"Ended by sample {report.samples:,}. {line}")
+        self._alerts = alerts
+
     def _picture(self, report: Report) -> RenderableType:
         sparks = {spec: _spark(list(scores)) for spec, scores in self._windows.items()}
         parts: list[RenderableType] = [text(summary.account(report) + self._rate())]
@@ -90,15 +111,21 @@ class LiveView(Watcher):
             parts.append(ProgressBar(total=1.0, completed=self.progress, width=60))
         parts.append(ranking_table(report, sparks))
         parts += [text(line, "yellow") for line in self._drifts]
+        parts += [text(line, "red") for line in self._alerts.values()]
+        if report.leader:
+            parts.append(text(summary.leader_line(report.leader)))
         return Group(*parts, text(report.verdict))
 
     def _line(self, report: Report) -> str:
         done = "" if self.progress is None else f" ({self.progress:.0%})"
         scores = ", ".join(
             f"{row.name}{'' if row.rank else ' baseline'} {row.cells[0]}"
-            + (f" ({row.drifts} drifts)" if row.drifts else "")
+            + (f" ({row.drifts} drifts)" if row.drifts not in ("", "0", UNDEFINED) else "")
             for row in summary.ranking_rows(report)
+            if row.rank or row.cells[0] != UNDEFINED
         )
+        if (heading := summary.score_headings(report)[0]) != "accuracy":
+            scores = f"{heading}: {scores}"
         counts = f"{report.samples:,} samples{done} · {report.rejected:,} rejected"
         return f"{counts}{self._rate()} · {scores}"
 

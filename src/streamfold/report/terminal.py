@@ -57,12 +57,19 @@ def print_result(report: Report, as_json: bool = False) -> None:
     out = console()
     out.print(text(summary.account(report), "dim"), soft_wrap=True)
     out.print(ranking_table(report))
-    leader = [pair for pair in report.comparisons if pair.a == report.ranking[0]]
-    if leader:
-        table = score_table(*summary.COMPARISON_HEADINGS)
-        for pair in leader:
-            table.add_row(*map(text, summary.comparison_cells(pair)))
+    if pairs := report.comparisons[: len(report.ranking) - 1]:
+        # Only a final report has tests. Those over folds also speak of the algorithms.
+        by_fold = any(pair.test not in (None, "block-t") for pair in pairs)
+        table = score_table(*summary.ANYTIME_HEADINGS, *["test over folds", "Holm p"] * by_fold)
+        for pair in pairs:
+            _, metric, _, _, test, _, p_value = summary.test_cells(pair)
+            once = [test, ""] if pair.too_little else [f"{test} on {metric}", p_value]
+            table.add_row(*map(text, summary.anytime_cells(pair) + once * by_fold))
         out.print(table)
+    for line in summary.detail_lines(report):
+        out.print(text(line), soft_wrap=True)
+    for alert in summary.alert_lines(report):
+        out.print(text(alert, "red"), soft_wrap=True)
     for remark in summary.remarks(report):
         out.print(text(remark, "yellow"), soft_wrap=True)
     out.print(text(report.verdict, "bold"), soft_wrap=True)
@@ -70,12 +77,12 @@ def print_result(report: Report, as_json: bool = False) -> None:
 
 def ranking_table(report: Report, sparks: Mapping[str, str] | None = None) -> Table:
     rows = summary.ranking_rows(report)
-    drifts = any(row.drifts for row in rows)
-    extras = ["drifts"] * drifts + ["window accuracy"] * (sparks is not None)
-    table = score_table("model", *summary.SCORE_HEADINGS, *extras)
+    drifts = any(model.detects_drift for model in report.models.values())
+    extras = ["drifts"] * drifts + ["of late"] * (sparks is not None)
+    table = score_table("model", *summary.score_headings(report), *extras)
     for row in rows:
         cells = [f"{row.rank} {row.name}" if row.rank else f"  {row.name} (baseline)", *row.cells]
-        cells += [f"{row.drifts:,}" if row.rank else ""] * drifts
+        cells += [row.drifts] * drifts
         if sparks is not None:
             cells.append(sparks.get(row.name, "") if row.rank else "")
         table.add_row(*map(text, cells), style=None if row.rank else "dim")

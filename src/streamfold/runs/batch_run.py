@@ -109,7 +109,7 @@ class BatchRun:
             error = (1 - _DRAWN) * training + _DRAWN * test
         if with_rules and model.is_tree:
             schema, coded = self._plan.schema, self._intake.coder.categories
-            categories = [dict(enumerate(dictionary.names)) for dictionary in coded.values()]
+            categories = [dictionary.by_code() for dictionary in coded.values()]
             names = Names(schema.numeric, schema.nominal, categories, self._classes)
             rules = self._fit_all(model).members[0].rules(names)
         return BatchScores(

@@ -81,13 +81,14 @@ class Result:
         Parameters
         ----------
         metric
-            "accuracy", "kappa" or "auc".
+            "accuracy", "kappa", "auc" or "average_precision".
         form
             "window" or "cumulative".
         """
         from streamfold.report.charts import learning_curve
+        from streamfold.report.figure import as_figure
 
-        return learning_curve(self._curves, metric, form)
+        return as_figure(learning_curve(self._curves, metric, form))
 
     def to_html(self) -> str:
         from streamfold.report.html import render_report
@@ -95,7 +96,10 @@ class Result:
         return render_report(self._curves, self.report, self.rules)
 
     def write_report(self, path: str | Path) -> None:
-        Path(path).write_text(self.to_html(), encoding="utf-8")
+        """Write the HTML report to this file, whole or not at all."""
+        from streamfold.report.html import write_report
+
+        write_report(path, self._curves, self.report, self.rules)
 
     def __repr__(self) -> str:
         return f"<Result: {self.report.verdict} {account(self.report)}>"

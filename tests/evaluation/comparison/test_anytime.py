@@ -49,9 +49,8 @@ def test_the_interval_is_on_each_samples_mean_over_folds(rank_by, scheme, overla
     chances = {A: draws.random((overlap, 3000)) * 0.8 + y * 0.2, B: draws.random((overlap, 3000))}
     votes = {spec: np.stack([1 - p, p], axis=-1) for spec, p in chances.items()}
     report = scored(y, votes, 777, validation=scheme, rank_by=rank_by)[-1].report()
-    tested = slice(report.counts.warm_up, None)
     scores = {
-        spec: ((p - y) ** 2 if rank_by == "brier" else (p > 0.5) == y).mean(axis=0)[tested]
+        spec: ((p - y) ** 2 if rank_by == "brier" else (p > 0.5) == y).mean(axis=0)
         for spec, p in chances.items()
     }
     gain, (pair,) = scores[A] - scores[B], report.comparisons

@@ -104,7 +104,8 @@ def _certainty(report: Report) -> str:
     tested, on = rivals[0].anytime.metric, ""
     if tested != report.ranked_by:
         on = f" on {metric_words(tested)} (tested in place of {metric_words(report.ranked_by)})"
-    doubts = [f"it is significantly worse than {listed(better)}{on}"] * bool(better)
+    again = " on that" if beaten and on else on
+    doubts = [f"it is significantly worse than {listed(better)}{again}"] * bool(better)
     doubts += [f"its lead over {listed(close)} could be chance"] * bool(close)
     sure = f"and is significantly better than {listed(beaten)}{on}" if beaten else ""
     return " ".join(filter(None, [sure, "but " + ", and ".join(doubts) if doubts else ""]))

@@ -16,8 +16,10 @@ from streamfold.evaluation.schemes import Scheme
 from streamfold.schemas.arrays import Floats
 from streamfold.schemas.blocks import MISSING, ReportMarker
 from streamfold.schemas.job import Job
-from streamfold.schemas.reports import Leader, Report, Setup
+from streamfold.schemas.reports import FeatureRanking, Leader, Report, Setup
 from streamfold.schemas.trimming import trim
+
+_FEATURE_METHOD = "mutual information"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -75,6 +77,8 @@ class LazyReport:
             samples=marker.samples,
             rejected=marker.rejected,
             counts=marker.counts,
+            rejections=marker.rejections,
+            alerts=marker.alerts,
             setup=self.setup,
             validation=job.validation,
             classes=classes,
@@ -91,11 +95,15 @@ class LazyReport:
             ranking=ranking.specs,
             ranked_by=ranking.metric,
             comparisons=compare(scores, self.paired, ranking, self.scheme, level, marker.final),
+            features=FeatureRanking(method=_FEATURE_METHOD, scores=marker.features)
+            if marker.features
+            else None,
             leader=self.leader,
             timeline=self.periods.timeline(),
             verdict="",
             notes=self._notes(positive, ranking, support),
             sizes={spec: model.size for spec, model in self.models.items()},
+            weights={spec: model.weights for spec, model in self.models.items() if model.weights},
         )
         report.verdict = verdict.verdict(report, support.tolist(), leads[ranking.specs[0]])
         if (support > 0).sum() > 1:

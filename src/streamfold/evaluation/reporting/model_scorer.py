@@ -1,6 +1,7 @@
 """Scores one model in all its folds."""
 
 from bisect import bisect_right
+from statistics import fmean
 
 import msgspec
 import numpy as np
@@ -59,6 +60,8 @@ class ModelScorer:
             nodes=sum(vote_sum.size.nodes for vote_sum in vote_sums),
             bytes=sum(vote_sum.size.bytes for vote_sum in vote_sums),
         )
+        folded = [vote_sum.weights for vote_sum in vote_sums[:folds]]
+        weights = {name: fmean(fold.get(name, 0.0) for fold in folded) for name in folded[0]}
         trained = info.trained[:, :folds] - self._missed
         return [
             ModelSnapshot(
@@ -67,6 +70,7 @@ class ModelScorer:
                 self._detects_drift,
                 *drifts[marker],
                 size,
+                weights,
             )
             for marker in range(len(info.markers))
         ]

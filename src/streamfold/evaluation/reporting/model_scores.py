@@ -36,6 +36,7 @@ class ModelSnapshot(NamedTuple):
     drift_count: int
     drifts: list[Drift]
     size: ModelSize
+    weights: dict[str, float]  # of a stack's members
 
     def plotted(self, classes: int, positive: int | None) -> Floats:
         """Compute only what learning curves need: [fold, FORMS, predictor, METRICS]."""
@@ -111,7 +112,7 @@ class ModelScores:
             confusion=self._confusion(),
             roc=None,
             beats=beats,
-            detects_drift=self._model.detects_drift,
+            detects_drift=self._model.detects_drift or self._model.drift_count > 0,
             drift_count=self._model.drift_count,
             drifts=self._model.drifts,
         )

@@ -16,11 +16,11 @@ _SHOWN_IF_SET = (
 
 
 def setup_of(job: Job, schema: Schema) -> Setup:
-    """`schema` is the one that learners see, with any derived features."""
     uses = {
         "numeric": schema.numeric,
         "nominal": schema.nominal,
         "text": schema.text,
+        "derived": [feature.name for feature in schema.derived],
         "id": [schema.id],
         "time": [job.time],
         "weight": [schema.weight],

@@ -43,9 +43,12 @@ class PeriodScores(NamedTuple):
         return PeriodScores(specs, self.samples, accuracy)
 
 
+NO_PERIODS = PeriodScores((), np.zeros(0, np.int64), np.zeros((0, 0)))
+
+
 class TimelineRecorder:
     def __init__(self, specs: tuple[str, ...]) -> None:
-        self._unreported = PeriodScores(specs, np.zeros(0, np.int64), np.zeros((0, len(specs))))
+        self._unreported = NO_PERIODS.for_models(specs)
 
     def add(self, periods: Periods, markers: list[ReportMarker]) -> list[PeriodScores]:
         """Return, for each marker, the periods since the last scheduled report."""
