@@ -1,0 +1,1 @@
+"""Alerts about a stream and its models, from bounded state."""
