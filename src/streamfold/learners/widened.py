@@ -7,7 +7,6 @@ import numpy as np
 
 from streamfold.compiled import inline, kernel
 from streamfold.learners.base import Learner, Names
-from streamfold.learners.group import total_size
 from streamfold.schemas import stored
 from streamfold.schemas.arrays import Flags, Floats, Longs, State
 from streamfold.schemas.blocks import Events, Rows
@@ -52,10 +51,6 @@ class Widened(Learner[Any]):
         # The new learner's lead since it was last behind, and the sum of its squared steps.
         self._lead = np.zeros(2)
 
-    @property
-    def answering(self) -> Learner[Any]:
-        return self._old or self._new
-
     def process(self, events: Events, votes: Floats) -> Longs:
         if self._old is None:
             return self._new.process(events, votes)
@@ -84,7 +79,11 @@ class Widened(Learner[Any]):
         self._lead = stored.array(state["widened"], "lead", np.float64, (2,), low=0)
 
     def size(self) -> ModelSize:
-        return total_size(filter(None, (self._old, self._new)))
+        sizes = [learner.size() for learner in (self._old, self._new) if learner is not None]
+        return ModelSize(nodes=sum(s.nodes for s in sizes), bytes=sum(s.bytes for s in sizes))
+
+    def member_weights(self) -> dict[str, float]:
+        return (self._old or self._new).member_weights()
 
     def rules(self, names: Names) -> list[str]:
         if self._old is None:

@@ -1,6 +1,7 @@
 """Derived features, and the SPEC that names one, such as `mean:of=amount,by=customer,over=30d`."""
 
 import re
+from collections.abc import Sequence
 from typing import Literal, cast
 
 import msgspec
@@ -97,6 +98,23 @@ def parse_feature(spec: str) -> Derived:
         in_samples=over is not None and over.isdecimal(),
         label=settings.get("class") or None,
     )
+
+
+def derived_lines(features: Sequence[Derived]) -> list[str]:
+    """Describe the features for a person: one line for each entity, with its time scales."""
+    lines = []
+    for by in dict.fromkeys(feature.by for feature in features):
+        own = [feature for feature in features if feature.by == by]
+        line = f"derived from {' and '.join(by) or 'the time'} ({len(own)}): "
+        line += ", ".join(dict.fromkeys(feature.statistic for feature in own))
+        scales = (
+            f"{feature.over:,} samples" if feature.in_samples else _duration_text(feature.over)
+            for feature in own
+            if feature.over
+        )
+        over = ", ".join(dict.fromkeys(scales))
+        lines.append(f"{line}; over {over}" if over else line)
+    return lines
 
 
 def _time_constant(text: str, spec: str) -> int:

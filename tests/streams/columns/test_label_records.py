@@ -58,7 +58,6 @@ def test_a_record_of_another_shape_is_rejected_with_the_fields_looked_for(table_
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
-        ({"source": "rows.csv", "label_id": "txn"}, "which is not set"),
         (TOPICS | {"label_field": "a", "label_value": "b"}, "not both"),
         (TOPICS | {"label_value": "null"}, "read as no label"),
     ],

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from streamfold.errors import StreamfoldError
 from streamfold.schemas import limits
 from streamfold.schemas.arrays import Longs
-from streamfold.schemas.blocks import MISSING, NO_TIME, Coded, PackedBlock
+from streamfold.schemas.blocks import NO_TIME
 from streamfold.schemas.derived import NO_KEY, OF_LABELS, OF_NUMBERS, Derived, parse_feature
 from streamfold.schemas.durations import milliseconds
 from streamfold.schemas.features import Schema
@@ -89,25 +89,6 @@ def resumed_schema(stored: Schema, job: Job, table: Table | None = None) -> Sche
     return _extended(schema, job, table, rows)
 
 
-def widen_block(block: PackedBlock, stored: Schema, schema: Schema) -> PackedBlock:
-    """Give a block of the stored schema the columns that `resumed_schema` added, all missing."""
-    numbers = np.full((len(block), len(schema.numeric)), np.nan)
-    place_of = {name: place for place, name in enumerate(schema.numeric)}
-    numbers[:, [place_of[name] for name in stored.numeric]] = block.numbers
-    known = dict(zip(stored.nominal, block.categories, strict=True))
-    missing = Coded(np.full(len(block), MISSING, np.int32), [])
-    keys = np.full((len(block), len(schema.keys)), NO_KEY, np.int64)
-    if block.keys is not None:
-        # New keys come last.
-        keys[:, : len(stored.keys)] = block.keys
-    return replace(
-        block,
-        numbers=numbers,
-        categories=[known.get(name, missing) for name in schema.nominal],
-        keys=keys if schema.keys else None,
-    )
-
-
 def _extended(schema: Schema, job: Job, table: Table | None, rows: Longs) -> Schema:
     check_label_keys(job, schema)
     entities = [name for name in dict.fromkeys(job.entities) if name not in schema.entities]
@@ -184,6 +165,11 @@ def _standard_set(
 def _scales(entity: str, schema: Schema, table: Table | None, rows: Longs) -> list[int]:
     """Choose three time scales, the shortest near the usual gap between an entity's events."""
     default = _DEFAULT_SAMPLE_COUNTS if schema.time is None else _DEFAULT_DURATIONS
+    if schema.entities:
+        counts = (
+            f for f in schema.derived if f.statistic == "count" and f.by == schema.entities[:1]
+        )
+        default = [feature.over for feature in counts][:3]
     if table is None or len(rows) < _FEWEST_ROWS:
         return default
     if schema.time is None:

@@ -11,21 +11,21 @@ from streamfold.compiled.random import scramble
 from streamfold.schemas.arrays import Bytes, Longs
 from streamfold.schemas.blocks import Strings
 from streamfold.schemas.derived import NO_KEY
-from streamfold.streams.columns.strings import strings_of
+from streamfold.streams.columns.strings import series_of, strings_of
 
 _SPACE, _POINT, _ZERO, _NINE, _A, _Z = b" .09AZ"
 _LOWER_CASE = 32
 
 
-def read_keys(texts: pl.Series, missing: frozenset[str]) -> Longs:
+def read_keys(texts: pl.Series | Strings, missing: frozenset[str]) -> Longs:
     """Hash each value, with NO_KEY for a null and for the lower-case words in `missing`.
 
     A value has one hash in every format: 7, 7.0 and " 7" are one entity, but 007 is another.
     """
-    strings = strings_of(texts)
+    strings = texts if isinstance(texts, Strings) else strings_of(texts)
     if strings.data.max(initial=0) > 127:
-        strings = strings_of(texts.str.normalize("NFC"))
-    keys = np.empty(len(texts), np.int64)
+        strings = strings_of(series_of(strings).str.normalize("NFC"))
+    keys = np.empty(len(strings.starts) - 1, np.int64)
     _hash_strings(strings, _words(missing), keys)
     return keys
 

@@ -17,9 +17,6 @@ _NO_FIELD = "\0"
 
 def check_label_keys(job: Job, schema: Schema) -> None:
     """Refuse a shape of label records that could not be meant."""
-    for key in ("label_id", "label_field", "label_value"):
-        if getattr(job, key) is not None and job.labels is None:
-            raise StreamfoldError(f"`{key}` describes the records of `labels`, which is not set.")
     if job.label_value is not None and job.label_field is not None:
         raise StreamfoldError("Set `label_field` or `label_value`, not both.")
     if job.label_value is not None and _fixed_class(job, schema) is None:

@@ -8,7 +8,6 @@ from streamfold.compiled import inline, kernel, routine, signed
 from streamfold.schemas.arrays import Bytes, Floats, Longs
 from streamfold.schemas.blocks import NO_TIME, Strings
 from streamfold.schemas.features import TimeUnit
-from streamfold.streams.columns.strings import strings_of
 from streamfold.streams.columns.table import Fault, Table, shown
 
 # A number below this is seconds (until the year 5138). Each finer unit takes the next factor 1,000.
@@ -29,7 +28,7 @@ def read_times(
     """
     times, numbers = np.full(len(table), NO_TIME), np.full(len(table), np.nan)
     if name in table.columns and len(table):
-        _parse_texts(strings_of(table.strings(name)), times)
+        _parse_texts(table.utf8(name), times)
         if (times == NO_TIME).any():
             numbers = table.numbers([name])[:, 0].copy()
             _convert_numbers(numbers, _UNITS[unit], times)
