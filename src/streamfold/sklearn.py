@@ -51,7 +51,7 @@ class StreamClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def __init__(
         self,
-        model: str = "hoeffding-tree",
+        model: str = "auto",
         options: dict[str, Any] | None = None,
         *,
         seed: int = 1,
@@ -94,7 +94,7 @@ class StreamClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         check_consistent_length(X, y, weights)
         if is_first:
             self._start(X, weights)
-        blocks = self._reader.blocks(X)
+        blocks = self._reader.blocks(X, learns=True)
         known = [y, *([] if is_first else [self.classes_]), *([] if classes is None else [classes])]
         every = np.unique(np.concatenate(known)) if are_bytes else unique_labels(*known)
         labels = self._coded(y, every)
@@ -108,7 +108,9 @@ class StreamClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         check_is_fitted(self)
         X = self._checked(X, is_first=False)
         no_labels = np.full(X.shape[0], MISSING, np.int32)
-        blocks = self._events(self._reader.blocks(X), no_labels, np.zeros(len(no_labels)))
+        blocks = self._events(
+            self._reader.blocks(X, learns=False), no_labels, np.zeros(len(no_labels))
+        )
         votes = np.vstack([self._group.votes(events, len(self.classes_)) for events in blocks])
         votes = votes[:, list(map(self._classes.code, self.classes_.tolist()))]
         votes[~votes.any(axis=1)] = 1.0

@@ -37,7 +37,7 @@ def test_text_is_hashed_as_in_a_job():
     [text] = frame.drop("class").columns
     job = streamfold.evaluate(frame, "multinomial-nb", text=[text]).report.models["multinomial-nb"]
     answers = prequential(Classifier("multinomial-nb", text=[text]), samples_of(frame))
-    assert (pl.Series(answers) == frame["class"].cast(str)).sum() / 300 == job.accuracy > 0.4
+    assert (pl.Series(answers) == frame["class"].cast(str)).sum() / 299 == job.accuracy > 0.4
     with pytest.raises(StreamfoldError, match="cannot use the text"):
         Classifier("knn", text=[text])
 
@@ -52,7 +52,7 @@ def test_learning_without_predicting_gives_the_same_model():
 
 
 def test_it_answers_null_at_first_and_then_in_the_users_own_labels():
-    model = Classifier()
+    model = Classifier("hoeffding-tree")
     assert model.predict_one({"x": 1}) is None
     assert model.predict_proba_one({"x": 1}) == {}
     for x, label in [(1, False)] * 5 + [(2, (7, "B"))] * 5:

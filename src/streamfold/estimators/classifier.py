@@ -44,7 +44,7 @@ class Classifier(RiverClassifier):
 
     def __init__(
         self,
-        spec: str = "hoeffding-tree",
+        spec: str = "auto",
         *,
         seed: int = 1,
         numeric: Iterable[Hashable] = (),

@@ -4,6 +4,7 @@ from struct import pack_into
 
 import numpy as np
 
+from streamfold.pipeline.route.category_dictionary import CategoryDictionary
 from streamfold.pipeline.route.coding import Coder
 from streamfold.schemas.blocks import MISSING, Events, Rows, Words
 from streamfold.schemas.features import Schema
@@ -37,8 +38,10 @@ class RowBuffer:
         # Twice as fast as numpy's assignment from a list.
         pack_into(self._floats, self._numbers, 8 * len(row.numbers) * place, *row.numbers)  # type: ignore[arg-type]
         if row.categories:
+            # A prediction must not change the dictionaries.
+            code = CategoryDictionary.code if learns else CategoryDictionary.peek
             self._categories[place] = [
-                MISSING if name is None else dictionary.code(name)
+                MISSING if name is None else code(dictionary, name)
                 for dictionary, name in zip(self._dictionaries, row.categories, strict=True)
             ]
         self._sample[place] = sample

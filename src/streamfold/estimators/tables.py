@@ -15,8 +15,8 @@ from streamfold.schemas.features import Schema
 from streamfold.schemas.job import Job
 from streamfold.streams.columns.inference import NO_TARGET, check_features, infer_features
 from streamfold.streams.columns.roles import declared_kinds
-from streamfold.streams.columns.table import TABLE_CELLS, Kind
-from streamfold.streams.formats.frames import FrameReader
+from streamfold.streams.columns.table import TABLE_CELLS
+from streamfold.streams.formats.frames import FrameReader, kinds_of_empty
 from streamfold.streams.sources import open_frame
 
 
@@ -26,7 +26,7 @@ class ArrayRows:
     def __init__(self, columns: int) -> None:
         self.schema = Schema(target=NO_TARGET, numeric=tuple(f"x{at}" for at in range(columns)))
 
-    def blocks(self, table: Any) -> Iterator[Rows]:
+    def blocks(self, table: Any, learns: bool) -> Iterator[Rows]:
         values = table if isinstance(table, np.ndarray) else table.data
         if (np.abs(values) > limits.MAGNITUDE).any():
             raise StreamfoldError(f"X has a number that is not between ±{limits.MAGNITUDE:g}.")
@@ -49,19 +49,16 @@ class FrameRows:
             if name not in table.columns:
                 raise StreamfoldError(f"X has no column {name!r}.")
         # The first call of `partial_fit` may have no value in a column, but it has the dtype.
-        for name, dtype in frame.schema.items():
-            if dtype != pl.Struct and not table.present(name).any():
-                kind = Kind.NUMERIC if dtype.is_numeric() else Kind.NOMINAL
-                table.declared = {name: kind, **table.declared}
+        table.declared = kinds_of_empty(table, strings=True) | dict(table.declared)
         self.schema = infer_features(table, job)
         check_features(self.schema, "X")
         warn_of_unused(self.schema, set(), stacklevel=5)
         self._coder = Coder(self.schema)
 
-    def blocks(self, frame: pl.DataFrame) -> Iterator[Rows]:
+    def blocks(self, frame: pl.DataFrame, learns: bool) -> Iterator[Rows]:
         """All of it is read first, so that nothing is learnt from a frame with a bad row."""
         blocks = list(open_frame(frame, Job(source="X"), self.schema).blocks())
         for block in blocks:
             for fault in block.rejections:
                 raise StreamfoldError(f"In X, row {fault.line}, {fault.column!r}: {fault.reason}.")
-        return map(self._coder.rows, blocks)
+        return map(self._coder.rows if learns else self._coder.peek, blocks)

@@ -98,6 +98,11 @@ def test_a_categorical_that_declares_na_has_it_as_a_name(tmp_path):
         assert names_of(block.categories[0]) == ["north", "NA", None]
 
 
+def test_a_typed_column_is_used_though_its_values_start_late(tmp_path):
+    pl.DataFrame({"a": 1, "new": [None] * 5000 + [2.5], "y": "p"}).write_parquet(tmp_path / "data")
+    assert rows_of(read(tmp_path / "data")[1])[-1] == (1, 2.5, "p")
+
+
 def test_the_jobs_own_words_for_missing(tmp_path):
     content = "a,c,y\n-999,EMEA,p\n1.5,NA,q\nUnknown,APAC,unknown\n-999.0,-999,p\n2,APAC,q\n"
     schema, block = read_text(tmp_path, content, missing=("-999", "unknown", "NA"))

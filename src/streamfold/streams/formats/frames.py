@@ -63,7 +63,7 @@ class FrameReader:
                 reader._index = [column for column in index if isinstance(column, str)]
         return reader
 
-    def sample(self) -> Table:
+    def sample(self) -> FrameTable:
         parts, rows, size = [], 0, 0.0
         for part in self._parts():
             parts.append(part)
@@ -74,6 +74,8 @@ class FrameReader:
             raise NoRowsError(f"{self._name} has no rows.")
         table = frame_table(pl.concat(parts).head(SAMPLE_ROWS))
         table.index, table.keeps = self._index, declared_words(table)
+        if rows > limits.INFERENCE_ROWS:
+            table.declared = kinds_of_empty(table, strings=False) | dict(table.declared)
         return table
 
     def tables(self, schema: Schema | None) -> Iterator[Table]:
@@ -108,6 +110,16 @@ def frame_table(frame: pl.DataFrame, before: int = 0) -> FrameTable:
         declared=dict.fromkeys(categories, Kind.NOMINAL),
         frame=frame,
     )
+
+
+def kinds_of_empty(table: FrameTable, strings: bool) -> dict[str, Kind]:
+    """Type by their dtype the columns that have no values in the rows that inference reads."""
+    return {
+        name: Kind.NUMERIC if dtype.is_numeric() else Kind.NOMINAL
+        for name, dtype in zip(table.names, table.frame.dtypes, strict=True)
+        if dtype.is_numeric() or dtype == pl.Boolean or (strings and not dtype.is_nested())
+        if not table.present(name)[: limits.INFERENCE_ROWS].any()
+    }
 
 
 def declared_words(table: FrameTable) -> dict[str, frozenset[str]]:
