@@ -38,6 +38,19 @@ services:
       interval: 10s
       retries: 30
 
+  # It keeps its schemas in a topic, so they last as long as the records that need them.
+  registry:
+    image: confluentinc/cp-schema-registry:8.0.0
+    ports:
+      - 127.0.0.1:8085:8085
+    environment:
+      SCHEMA_REGISTRY_HOST_NAME: registry
+      SCHEMA_REGISTRY_LISTENERS: http://0.0.0.0:8085
+      SCHEMA_REGISTRY_KAFKASTORE_BOOTSTRAP_SERVERS: PLAINTEXT://kafka:19092
+      SCHEMA_REGISTRY_KAFKASTORE_TOPIC_REPLICATION_FACTOR: "1"
+    depends_on:
+      kafka: {condition: service_healthy}
+
   jobmanager:
     <<: *streamfold
     command:

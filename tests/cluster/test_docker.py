@@ -16,7 +16,7 @@ SERVICES = COMPOSE["services"]
 
 def test_ports_are_published_on_loopback_only():
     ports = [port for service in SERVICES.values() for port in service.get("ports", ())]
-    assert ports == ["127.0.0.1:9092:9092", "127.0.0.1:8081:8081"]
+    assert ports == ["127.0.0.1:9092:9092", "127.0.0.1:8085:8085", "127.0.0.1:8081:8081"]
 
 
 def test_the_image_has_the_version_of_the_local_broker():

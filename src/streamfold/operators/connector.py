@@ -119,7 +119,7 @@ def write_topic(
         "value.fields-include": "EXCEPT_KEY",
         "sink.parallelism": "1",
         "sink.delivery-guarantee": job.delivery,
-        "sink.transactional-id-prefix": _transaction_prefix(job, topic),
+        "sink.transactional-id-prefix": transaction_prefix(job, topic),
     }
     if job.delivery == "exactly-once":
         options["sink.transaction-naming-strategy"] = "POOLING"
@@ -163,7 +163,7 @@ def _transaction_seconds(job: Job) -> int:
     return int(properties.get("transaction.timeout.ms", 1000 * _TRANSACTION_SECONDS)) // 1000
 
 
-def _transaction_prefix(job: Job, url: str) -> str:
+def transaction_prefix(job: Job, url: str) -> str:
     """Name transactions by topics, not by run, so a new run aborts what a killed one left open."""
     source = parse_topic(job.source).name if is_topic(job.source) else job.source
     digest = hashlib.sha256(f"{source}/{parse_topic(url).name}".encode()).hexdigest()[:16]

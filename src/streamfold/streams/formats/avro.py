@@ -9,7 +9,7 @@ import json
 import struct
 from collections.abc import Callable
 from itertools import count, repeat
-from operator import call
+from operator import call, concat
 from typing import Any
 
 import fastavro
@@ -64,11 +64,14 @@ class _BatchDecoder(ArrowDecoder):
         self._schema = json.dumps(self._record(fields))
 
     def decode(self, records: list[bytes]) -> Any:
-        ended = list(map(bytes.__add__, records, repeat(_END_BYTES)))
+        ended = list(map(concat, records, repeat(_END_BYTES)))
         batch = pyruhvro.deserialize_array(ended, self._schema)
         if (batch["end"].to_numpy() != _END).any():
             raise ValueError(_LEFT_OVER)
-        return self._convert(batch["value"])
+        return batch["value"]
+
+    def convert(self, array: Any) -> Any:
+        return self._convert(array)
 
     def _record(self, fields: dict[str, Any]) -> dict[str, Any]:
         listed = [{"name": name, "type": kind} for name, kind in fields.items()]

@@ -1,7 +1,7 @@
 """The part that is common to formats whose library decodes a whole batch to Arrow."""
 
 from abc import abstractmethod
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 from streamfold.schemas import limits
 from streamfold.streams.columns.frame_table import FrameTable
 from streamfold.streams.columns.packing import used_columns
-from streamfold.streams.columns.table import NO_VALUES, TOO_LARGE, Fault, Kind, Table
+from streamfold.streams.columns.table import NO_VALUES, TABLE_ROWS, TOO_LARGE, Fault, Kind, Table
 from streamfold.streams.formats.decoder import KEY, Decoder, Wanted
 from streamfold.streams.formats.decoder_values import as_json, checked
 from streamfold.streams.formats.envelope import DELETED, WRAPPERS, Envelope, is_change_event
@@ -40,10 +40,16 @@ class ArrowTable(FrameTable):
 
 class ArrowDecoder(Decoder):
     title: str  # the format's name, for a rejection
+    # Each column of a batch has a fixed cost.
+    batch_rows = TABLE_ROWS
 
     @abstractmethod
     def decode(self, records: list[bytes]) -> Any:
         """Give an Arrow array with an element for each record. Raise ValueError if any is bad."""
+
+    def convert(self, array: Any) -> Any:
+        """Give the values of a decoded array their true types."""
+        return array
 
     def as_json(self, records: list[bytes]) -> tuple[list[bytes], dict[int, Fault]]:
         array, faults = self._decode_good(records)
@@ -86,7 +92,10 @@ class ArrowDecoder(Decoder):
 
     @cached_property
     def _empty(self) -> Any:
-        return checked(self.decode([]))
+        return self._complete([])
+
+    def _complete(self, records: list[bytes]) -> Any:
+        return checked(self.convert(self.decode(records)))
 
     def _decode_good(self, records: list[bytes]) -> tuple[Any, dict[int, Fault]]:
         """Decode a batch, with a null for each bad record."""
@@ -95,22 +104,27 @@ class ArrowDecoder(Decoder):
             faults = {n: TOO_LARGE for n, r in enumerate(records) if len(r) > limits.RECORD_BYTES}
         else:
             with suppress(ValueError):
-                return checked(self.decode(records)), {}
-        rows = [row for row in range(len(records)) if row not in faults]
-        faults |= self._find_bad(records, rows)
+                return self._complete(records), {}
+        # The first search is the quicker, and finds most bad records.
+        for attempt in (self.decode, self._complete):
+            rows = [row for row in range(len(records)) if row not in faults]
+            faults |= self._find_bad(attempt, records, rows)
         good = np.array([row not in faults for row in range(len(records))])
-        array = checked(self.decode([*compress(records, good)]))
+        array = self._complete([*compress(records, good)])
         return array.take(pa.array(good.cumsum() - 1, mask=~good)), faults
 
-    def _find_bad(self, records: list[bytes], rows: list[int]) -> dict[int, Fault]:
+    def _find_bad(
+        self, attempt: Callable[[list[bytes]], Any], records: list[bytes], rows: list[int]
+    ) -> dict[int, Fault]:
         """Halve the rows until each part decodes, or is one bad record."""
         try:
-            checked(self.decode([records[row] for row in rows]))
+            attempt(list(map(records.__getitem__, rows)))
         except ValueError as error:
             if len(rows) == 1:
                 return {rows[0]: Fault(f"not {self.title}: {str(error).splitlines()[0][:200]}")}
-            half = len(rows) // 2
-            return self._find_bad(records, rows[:half]) | self._find_bad(records, rows[half:])
+            halves = rows[: len(rows) // 2], rows[len(rows) // 2 :]
+            first, second = (self._find_bad(attempt, records, half) for half in halves)
+            return first | second
         return {}
 
 

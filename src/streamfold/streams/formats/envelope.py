@@ -5,7 +5,6 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 import msgspec
-import polars as pl
 
 from streamfold.schemas import limits
 from streamfold.streams.columns.table import TOO_LARGE, Fault, shown
@@ -50,13 +49,20 @@ def is_change_event(keys: Collection[str]) -> bool:
     return ("op" in keys and "source" in keys) or (len(keys) > 1 and _EVENT_KEYS.issuperset(keys))
 
 
+def may_hold_events(records: list[bytes]) -> bool:
+    return b'"after"' in b"".join(records)
+
+
+def may_lead_to_event(column: str) -> bool:
+    return column.startswith(("after", *WRAPPERS))
+
+
 def unwrap_json(records: list[bytes], envelope: Envelope) -> tuple[list[bytes], dict[int, Fault]]:
     """Replace each JSON record by its sample. A delete gets the fault DELETED.
 
     A record that is no JSON object stays as it is, for the JSON reader to say why.
     """
-    # Fast path: no record is a change event.
-    if not envelope.path and not pl.Series([b"".join(records)]).bin.contains(b'"after"').item():
+    if not envelope.path and not may_hold_events(records):
         return records, {}
     samples, faults = [], {}
     for row, record in enumerate(records):

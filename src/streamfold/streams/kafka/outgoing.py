@@ -51,7 +51,9 @@ def _report_key(report: Report) -> str:
     if report.scheduled:
         return key
     # Between two samples there may be many idle reports, each after some other record.
-    return f"{key}/idle-{report.counts.labels + report.counts.tombstones + report.rejected}"
+    counts = report.counts
+    others = counts.labels + counts.tombstones + counts.deletes + report.rejected
+    return f"{key}/idle-{others}"
 
 
 def _rejection_key(rejection: Rejection) -> str:

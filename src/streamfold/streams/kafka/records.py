@@ -17,7 +17,7 @@ from streamfold.streams.columns.inference import infer
 from streamfold.streams.columns.label_records import label_schema, pack_labels
 from streamfold.streams.columns.packed_rows import concat, take, take_origins
 from streamfold.streams.columns.packing import pack, rejection, used_columns
-from streamfold.streams.columns.table import Fault, Kind, Table
+from streamfold.streams.columns.table import Fault, Kind, Table, table_rows
 from streamfold.streams.formats.decoder import KEY, Wanted, inference_table
 from streamfold.streams.formats.decoders import Decoders
 from streamfold.streams.formats.envelope import DELETED, Envelope
@@ -28,8 +28,6 @@ from streamfold.streams.kafka.registry import Registry
 Values = Sequence[bytes | None]
 
 _SAMPLE_BYTES = 1 << 26
-# A larger batch is parsed in parts, which stay in the processor's cache.
-_PART_ROWS = 4096
 
 
 class RecordFormat:
@@ -60,10 +58,14 @@ class RecordFormat:
         # Labels may come bare where samples come wrapped.
         envelope = Envelope.of(self.job.unwrap, optional=from_labels)
         wanted = Wanted(self.fields(schema, from_labels), envelope)
+        with_keys = self.uses_keys(schema, from_labels)
         for decoder, own, records in self.decoders.groups(_picked(values, rows)):
-            if keys is not None and self.uses_keys(schema, from_labels):
-                wanted = wanted._replace(keys=key_texts(_picked(keys, rows[own]), self.decoders))
-            yield rows[own], decoder.table(records, wanted)
+            step = min(decoder.batch_rows, table_rows(sum(schema.shape)))
+            for start in range(0, len(own), step):
+                part = rows[own[start : start + step]]
+                if keys is not None and with_keys:
+                    wanted = wanted._replace(keys=key_texts(_picked(keys, part), self.decoders))
+                yield part, decoder.table(records[start : start + step], wanted)
 
 
 PLAIN_JSON = RecordFormat(Job(source=""))
@@ -115,7 +117,9 @@ def parse_records(
         rows = np.flatnonzero([value is not None for value in records])
     blocks, used = [], []
     faults: dict[int, Fault] = {}
-    for from_labels, part in _parts(rows, origins):
+    for from_labels in (False, True):
+        if not len(part := rows[origins.from_labels[rows] == from_labels]):
+            continue
         for own, table in form.tables(schema, from_labels, part, records, keys):
             block, bad = (
                 pack_labels(table, form.job, schema) if from_labels else pack(table, schema)
@@ -137,13 +141,6 @@ def parse_records(
             rejected.offset = int(origins.offset[row])
             block.rejections.append(rejected)
     return block
-
-
-def _parts(rows: Longs, origins: Origins) -> Iterator[tuple[bool, Longs]]:
-    for from_labels in (False, True):
-        own = rows[origins.from_labels[rows] == from_labels]
-        for start in range(0, len(own), _PART_ROWS):
-            yield from_labels, own[start : start + _PART_ROWS]
 
 
 def _in_order(block: PackedBlock, rows: Longs) -> PackedBlock:
