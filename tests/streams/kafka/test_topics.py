@@ -1,5 +1,6 @@
 """Reading and writing on a real broker."""
 
+import json
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -17,6 +18,7 @@ from streamfold.streams.kafka.address import Topic, parse_topic
 from streamfold.streams.kafka.backlog import find_backlogs, start_time
 from streamfold.streams.kafka.connection import Connection
 from streamfold.streams.kafka.reader import TopicReader, read_topic
+from streamfold.streams.kafka.topic_schema import topic_schema
 from streamfold.streams.kafka.writer import TopicWriter
 from tests.cluster.tools import eventually
 
@@ -141,6 +143,15 @@ def test_batches_of_large_compressed_records_are_bounded_in_bytes(topic):
         sizes = [len(frame) for frame in TopicReader(connection, {0: 0}, {0: 60})]
     assert sum(sizes) == 60
     assert max(sizes) <= 20
+
+
+def test_columns_are_inferred_from_the_earliest_events_of_all_partitions(topic):
+    with TopicWriter(topic, partitions=2) as writer:
+        for partition, (start, name) in enumerate([(2 * 10**9, "late"), (10**9, "early")]):
+            rows = [{"at": start + n, name: n % 7, "y": n % 2} for n in range(4001)]
+            writer.write(pl.Series(map(json.dumps, rows)), partition=partition)
+    schema = topic_schema(Job(source=topic, target="y", time="at"), wait=False)
+    assert schema.numeric == ("early",)
 
 
 def test_a_writer_outlasts_a_crash_of_the_broker(tmp_path):

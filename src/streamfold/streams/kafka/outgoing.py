@@ -36,7 +36,7 @@ def rejection_messages(rejections: Iterable[Rejection], limit: int = USUAL_LIMIT
 
 def prediction_messages(blocks: Iterable[Predictions], limit: int = USUAL_LIMIT) -> pl.DataFrame:
     """Give a `Prediction` for each row, keyed by its id."""
-    frames = (_prediction_frame(block, limit) for block in blocks)
+    frames = (_prediction_frame(block, limit) for block in blocks if len(block.sample))
     return pl.concat([_frame([]), *frames], rechunk=False)
 
 

@@ -23,7 +23,6 @@ from streamfold.streams.formats.decoders import Decoders
 from streamfold.streams.formats.envelope import DELETED, Envelope
 from streamfold.streams.formats.json.json_table import schema_table
 from streamfold.streams.kafka.keys import key_texts
-from streamfold.streams.kafka.registry import Registry
 
 Values = Sequence[bytes | None]
 
@@ -37,6 +36,8 @@ class RecordFormat:
         self.job = job
         self.decoders = Decoders()
         if job.schema_registry:
+            from streamfold.streams.kafka.registry import Registry
+
             self.decoders = Decoders(Registry(job.schema_registry, job.kafka.registry).schema)
 
     def fields(self, schema: Schema, from_labels: bool) -> Schema:

@@ -3,19 +3,23 @@
 import sys
 import time
 from collections.abc import Iterator
+from functools import partial
 
 import msgspec
+import numpy as np
 import polars as pl
 
 from streamfold.errors import StreamfoldError
 from streamfold.schemas import limits
+from streamfold.schemas.blocks import NO_TIME
 from streamfold.schemas.features import Schema
 from streamfold.schemas.job import Job
+from streamfold.streams.columns.times import read_times
 from streamfold.streams.kafka.address import parse_topic
 from streamfold.streams.kafka.backlog import start_time
 from streamfold.streams.kafka.connection import EARLIEST, LATEST, Connection
 from streamfold.streams.kafka.reader import TopicReader, joined, read_backwards
-from streamfold.streams.kafka.records import infer_schema
+from streamfold.streams.kafka.records import RecordFormat, infer_schema
 from streamfold.streams.kafka.registry import when_registry_answers
 
 # Twice what inference uses, as some may be bad.
@@ -29,7 +33,7 @@ _ORDER = ("timestamp", "partition", "offset")
 def topic_schema(job: Job, *, wait: bool) -> Schema:
     """Infer the schema from the job's first records, or the topic's last if it starts there."""
     with Connection(parse_topic(job.source), job.kafka) as connection:
-        records = _first_records(connection, start_time(job.start))
+        records = _first_records(connection, start_time(job.start), job)
         if records.is_empty():
             records = _last_records(connection)
         # `nominal` or `text` alone usually corrects the inference, and is not the whole list.
@@ -44,21 +48,33 @@ def topic_schema(job: Job, *, wait: bool) -> Schema:
             print(f"Waiting for the first records on {job.source}.", file=sys.stderr)
             next(iter(TopicReader(connection, connection.offsets(EARLIEST))))
             time.sleep(_FILL_SECONDS)
-            records = _first_records(connection, EARLIEST)
+            records = _first_records(connection, EARLIEST, job)
     values, keys = records["value"].to_list(), records["key"].to_list()
     return when_registry_answers(lambda: infer_schema(values, job, keys))
 
 
-def _first_records(connection: Connection, when: int) -> pl.DataFrame:
+def _first_records(connection: Connection, when: int, job: Job) -> pl.DataFrame:
     """Read the first records in merged order, so that they give the schema that a file would."""
     starts, ends = connection.offsets(when), connection.offsets(LATEST)
-    first = joined([])
+    first, form = joined([]), RecordFormat(job)
     for partition, start in starts.items():
         if start >= 0:
             own = _inference_sample(iter(TopicReader(connection, {partition: start}, ends)))
-            first = joined([first, own.with_columns(pl.col("timestamp").cum_max())])
+            times = own["timestamp"].cum_max()
+            if job.time and len(own):
+                times = when_registry_answers(partial(_event_times, own, job.time, form))
+            first = joined([first, own.with_columns(timestamp=times)])
             first = _head(first.sort(_ORDER))
     return first
+
+
+def _event_times(records: pl.DataFrame, column: str, form: RecordFormat) -> pl.Series:
+    """Read each record's time. One that has none comes last."""
+    times, rows = np.empty(len(records), np.int64), np.arange(len(records))
+    values, keys = records["value"].to_list(), records["key"].to_list()
+    for own, table in form.tables(Schema(target=column), False, rows, values, keys):
+        times[own] = read_times(table, column, "fine", required=False)[0]
+    return pl.Series(times).replace(NO_TIME, np.iinfo(np.int64).max)
 
 
 def _last_records(connection: Connection) -> pl.DataFrame:
