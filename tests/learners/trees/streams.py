@@ -27,14 +27,21 @@ def drifting_stream(rows=6000, period=1500, seed=0):
     return stream(label ^ (rng.random(rows) < 0.05), numbers, rng.integers(0, 5, rows))
 
 
+def churning_stream(rows, lifetime=20, live=20):
+    """A new merchant every `lifetime` rows, each with one class, and a number that is noise."""
+    rng = np.random.default_rng(0)
+    merchant = np.arange(rows) // lifetime + rng.integers(0, live, rows)
+    return stream(rng.integers(0, 2, merchant.max() + 1)[merchant], rng.random(rows), merchant)
+
+
 def questions(numbers=None, categories=None):
     """Rows to predict and not to learn."""
     rows = len(categories if numbers is None else numbers)
     return stream(np.zeros(rows), numbers, categories).having(weight=np.zeros(rows))
 
 
-def rules_of(driver):
+def rules_of(driver, codes=range(100)):
     schema = driver.schema
-    categories = [[f"v{code}" for code in range(100)]] * len(schema.nominal)
+    categories = [{code: f"v{code}" for code in codes}] * len(schema.nominal)
     classes = [f"k{code}" for code in range(driver.classes)]
     return driver.members[0].rules(Names(schema.numeric, schema.nominal, categories, classes))

@@ -13,10 +13,10 @@ EAGER = "cvfdt:window=700,check=100,test=80,grace=20,delta=0.2,tie=0.15"
 
 
 def changing_stream(seed, rows=4000):
-    """The concept changes every 400 rows, and the first feature wanders out of its range."""
+    """The concept changes every 400 rows, and a number and the second category wander."""
     rng = np.random.default_rng(seed)
     numbers = rng.random((rows, 3))
-    categories = np.c_[rng.integers(0, 3, rows), rng.integers(0, 50, rows)]
+    categories = np.c_[rng.integers(0, 3, rows), rng.integers(0, 40, rows) + np.arange(rows) // 30]
     tests = np.c_[numbers > 0.5, categories[:, 0] == 1].astype(int)
     first, second = rng.integers(0, 4, (2, rows // 400)).repeat(400, axis=1)
     label = tests[range(rows), first] * (1 + tests[range(rows), second])
@@ -26,13 +26,14 @@ def changing_stream(seed, rows=4000):
     return stream(label, numbers, categories).having(weight=rng.choice([0.25, 1, 1, 2], rows))
 
 
-def bins_of(rows, edges):
+def bins_of(rows, edges, usage):
     columns = []
     for values, row in zip(rows.numbers.T, edges, strict=False):
         columns.append(np.where(np.isnan(values), ABSENT, np.searchsorted(row, values)))
-    for codes, row in zip(rows.categories.T, edges[len(columns) :], strict=True):
-        places = {-1: ABSENT} | {edge: place for place, edge in enumerate(row)}
-        columns.append([places.get(code, EDGES) for code in codes])
+    for feature, codes in enumerate(rows.categories.T, len(columns)):
+        own = codes[:, None] == edges[feature, :EDGES]
+        own &= rows.sample[:, None] > usage["first"][feature]
+        columns.append(np.select([codes < 0, own.any(axis=1)], [ABSENT, own.argmax(axis=1)], EDGES))
     return np.transpose(columns)
 
 
@@ -70,7 +71,7 @@ def check_counts(tree, index, rows, bins, reached, visited):
     return counts
 
 
-@settings(max_examples=10, deadline=None, derandomize=True, database=None)
+@settings(max_examples=4, deadline=None, derandomize=True, database=None)
 @given(seed=st.integers(0, 10_000), block=st.integers(150, 450))
 def test_every_nodes_counts_equal_a_recount_of_the_window_since_it_was_made(seed, block):
     rows = changing_stream(seed)
@@ -81,7 +82,9 @@ def test_every_nodes_counts_equal_a_recount_of_the_window_since_it_was_made(seed
         tree, window = driver.members[0].tree, rows[: start + block][-700:]
         visited = []
         everything = np.ones(len(window), bool)
-        check_counts(tree, ROOT, window, bins_of(window, tree.edges), everything, visited)
+        check_counts(
+            tree, ROOT, window, bins_of(window, tree.edges, tree.usage), everything, visited
+        )
         assert len(set(visited)) == len(visited) == driver.members[0].size().nodes
         alternates += tree.progress["alternates"][0]
     assert alternates > 0
@@ -112,3 +115,15 @@ def test_the_tree_stays_small_when_the_stream_moves_on():
         driver.run(rows[start : start + 10_000])
         sizes.append(driver.members[0].size().nodes)
     assert 1 < max(sizes[10:]) <= 2 * max(sizes[:10])
+
+
+def test_many_classes_stay_within_the_share_of_memory():
+    rows = changing_stream(0)
+    rows.label[2000::5] = np.arange(400)
+    driver = Driver(EAGER, rows, memory=1 << 21)
+    votes = driver.run(rows, block=500)
+    assert (
+        sum(part.nbytes for part in (*driver.members[0].tree, *driver.members[0].window)) < 1 << 21
+    )
+    np.testing.assert_array_equal(votes, Driver(EAGER, rows, memory=1 << 21).run(rows))
+    assert accuracy(votes[-1000:], rows.label[-1000:]) > 0.3

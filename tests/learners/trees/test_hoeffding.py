@@ -121,6 +121,6 @@ def test_a_chain_2000_deep_learns_predicts_saves_and_prints(name):
     driver.run(rows)
     before = driver.run(questions(rows.numbers))
     driver.load(driver.save())
-    assert max(rule.count(" AND ") for rule in rules_of(driver)) >= 2000
+    assert len(rules_of(driver)) > 2000
     np.testing.assert_array_equal(driver.run(questions(rows.numbers)), before)
     np.testing.assert_allclose(before.sum(axis=1), 1)

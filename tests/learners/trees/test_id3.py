@@ -33,7 +33,8 @@ def test_play_tennis_gives_the_textbook_tree(criterion):
     table = np.array([row.split() for row in TENNIS.split(";")])
     words, codes = zip(*(np.unique(column, return_inverse=True) for column in table.T), strict=True)
     driver = fitted(f"id3:criterion={criterion}", stream(codes[4], None, np.transpose(codes[:4])))
-    names = Names((), ("Outlook", "Temperature", "Humidity", "Wind"), words[:4], words[4])
+    categories = [dict(enumerate(column)) for column in words[:4]]
+    names = Names((), ("Outlook", "Temperature", "Humidity", "Wind"), categories, words[4])
     assert driver.members[0].rules(names) == [
         "IF Outlook = Overcast THEN Yes (100% of 4)",
         "IF Outlook = Rain AND Wind = Strong THEN No (100% of 2)",
@@ -73,8 +74,15 @@ def test_a_chain_2000_deep_is_learnt_saved_and_printed():
     driver = fitted("id3:depth=5000", rows)
     driver.load(driver.save())
     assert accuracy(votes_of(driver, rows), rows.label) == 1
-    rules = driver.members[0].rules(Names(("x",), (), [], ["even", "odd"]))
-    assert max(rule.count(" AND ") for rule in rules) == 1999
+    assert len(driver.members[0].rules(Names(("x",), (), [], ["even", "odd"]))) == 2001
+
+
+def test_codes_may_be_sparse_and_rows_must_fit_in_memory():
+    rows = stream([0, 1, 2], None, [5, 2**31 - 1, 70_000_000])
+    assert accuracy(votes_of(fitted("id3", rows), rows), rows.label) == 1
+    rows = stream(np.arange(5000) % 2, np.arange(5000))
+    with pytest.raises(StreamfoldError, match=r"id3 needs .* for 4,999 rows"):
+        Driver("id3", rows, memory=1 << 16).run(rows.having(predict=rows.sample == 5000))
 
 
 def test_a_prediction_rests_on_the_rows_before_it_alone():

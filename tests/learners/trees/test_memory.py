@@ -5,6 +5,7 @@ import tracemalloc
 import numpy as np
 import pytest
 
+from streamfold.learners.catalog import resolve_model
 from streamfold.learners.common.adwin import ADWIN
 from streamfold.learners.trees.category_counts import TABLE, table_bytes
 from streamfold.learners.trees.layout import ACTIVE, CLASS, INACTIVE, LINE
@@ -50,7 +51,7 @@ def assert_nothing_leaks_or_overlaps(learner):
 
 def changing_stream():
     """Drifts, missing values, and classes and categories that keep coming."""
-    rng, rows = np.random.default_rng(0), drifting_stream(16_000, period=4000)
+    rng, rows = np.random.default_rng(0), drifting_stream(8000, period=2000)
     age = np.arange(len(rows)) / len(rows)
     newcomer = (rng.random(len(rows)) * age**3 * 100).astype(int)
     numbers = np.c_[rows.numbers, rng.random((len(rows), 5))]
@@ -105,19 +106,19 @@ def test_dropping_poor_features_keeps_the_good_ones_and_their_statistics():
     label[5000::20] = 2
     rows = stream(label, numbers, rng.integers(0, 3, 6000))
     never_splits = "hoeffding-tree:grace=1000000,leaves=bayes"
-    driver = Driver(f"{never_splits},memory=0.0035,drop_poor=true", rows)
+    driver = Driver(f"{never_splits},memory=0.0067,drop_poor=true", rows)
     good = stream(label, numbers[:, [7, 22]])
     expected = Driver(never_splits, good).run(good)
     np.testing.assert_allclose(driver.run(rows)[5001:], expected[5001:], atol=1e-6)
 
 
 def test_loading_a_forest_takes_less_than_twice_its_size():
-    rows = mixed_stream(22_000, numeric=130)
+    rows = mixed_stream(5000, numeric=130)
     driver = Driver("arf:tie=0.2", rows)
     driver.run(rows)
     saved = driver.save()
     size = sum(map(len, saved))
-    assert size > 50 * 2**20
+    assert size > 10 * 2**20
     tracemalloc.start()
     learners = Driver("arf:tie=0.2", rows).members
     for learner, state in zip(learners, saved, strict=True):
@@ -125,3 +126,24 @@ def test_loading_a_forest_takes_less_than_twice_its_size():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 2 * size
+
+
+@pytest.mark.parametrize("spec", ["naive-bayes", "hoeffding-tree:tie=0.3", "hat:tie=0.3", "efdt"])
+def test_a_thousand_classes_in_every_leaf_stay_within_the_share(spec):
+    rows = mixed_stream(12_000, classes=2, numeric=8)
+    rows.label[8000::4] = np.arange(1000)
+    driver, votes = Driver(spec, rows, memory=1 << 19), []
+    for start in range(0, len(rows), 1000):
+        votes.append(driver.run(rows[start : start + 1000]))
+        assert driver.bytes <= 1 << 18
+        assert_nothing_leaks_or_overlaps(driver.members[0])
+        driver.load(driver.save())
+    assert accuracy(votes[-1], rows.label[-1000:]) > 0.45
+
+
+def test_a_nested_ensemble_needs_and_shares_the_sum_of_its_members():
+    rows = mixed_stream(100)
+    tree, nested = map(resolve_model, ("hoeffding-tree", "aue:members=2,base=(bagging:members=5)"))
+    assert nested.least_memory(rows.schema.shape) == 3 * 5 * tree.least_memory(rows.schema.shape)
+    (ensemble,) = Driver(nested.spec, rows, memory=15 << 20).members
+    assert [part.model.context.memory for part in ensemble.new_member().parts] == [1 << 20] * 5

@@ -9,7 +9,9 @@ import numpy as np
 
 from streamfold.compiled import inline, routine
 from streamfold.compiled.math import log
-from streamfold.learners.trees.pool import Record
+from streamfold.learners.trees.pool import Record, Records, checked_records
+from streamfold.schemas.arrays import State
+from streamfold.schemas.stored import require
 
 _GRAIN = 8  # outcomes in a bucket of level 0
 _CLOCK = 32  # outcomes between two searches for a change
@@ -28,6 +30,29 @@ ADWIN = np.dtype(
         ("buckets", "i4", (_LEVELS, _BUCKETS + 1)),  # errors in each; the oldest is first
     ]
 )
+
+
+def checked_windows(state: State, key: str, count: int) -> Records:
+    windows = checked_records(state, key, ADWIN, count, 0, 2**31)
+    require(are_valid(windows), key)
+    return windows
+
+
+def are_valid(windows: Records) -> bool:
+    """Tell whether stored windows agree with their own buckets."""
+    filled, buckets, clock = windows["filled"], windows["buckets"], windows["clock"]
+    levels, sizes = np.arange(_LEVELS), _GRAIN << np.arange(_LEVELS)
+    held = buckets * (np.arange(_BUCKETS + 1) < filled[..., None])
+    return bool(
+        ((filled > 0) == (levels < windows["levels"][:, None])).all()
+        and (filled <= _BUCKETS).all()
+        and ((held >= 0) & (held <= sizes[:, None])).all()
+        and ((windows["levels"] >= 0) & (windows["levels"] <= _LEVELS)).all()
+        and ((clock >= 0) & (clock < _CLOCK)).all()
+        and ((windows["recent"] >= 0) & (windows["recent"] <= clock % _GRAIN)).all()
+        and (windows["length"] == filled @ sizes + clock % _GRAIN).all()
+        and (windows["errors"] == held.sum(axis=(1, 2)) + windows["recent"]).all()
+    )
 
 
 @inline

@@ -11,10 +11,11 @@ from msgspec import Meta
 
 from streamfold.compiled import inline, kernel
 from streamfold.learners.base import LearnerContext
-from streamfold.learners.common.adwin import ADWIN, error_rose
+from streamfold.learners.common.adwin import ADWIN, checked_windows, error_rose
 from streamfold.learners.ensembles.lockstep import NO_MEMBER, Cursor, Lockstep, Pause
 from streamfold.learners.ensembles.members import Base, EnsembleOptions
-from streamfold.learners.trees.pool import Record, Records, new_record
+from streamfold.learners.trees.pool import Record, Records, checked_records, new_record
+from streamfold.schemas import stored
 from streamfold.schemas.arrays import Floats, State
 from streamfold.schemas.blocks import Events
 from streamfold.schemas.limits import CLASSES
@@ -22,7 +23,6 @@ from streamfold.schemas.limits import CLASSES
 # ADWIN's δ. The detector only reports drifts; the weights do the adapting.
 _DRIFT = 0.002
 _EPSILON = 1e-12
-_STORED = ("chunk", "says", "losses", "classes", "window")
 
 _CHUNK = np.dtype([("number", "i8"), ("samples", "i8"), ("weight", "f8"), ("candidate", "i8")])
 
@@ -123,8 +123,8 @@ class AccuracyUpdated(Lockstep[AccuracyOptions]):
     options_type = AccuracyOptions
 
     def __init__(self, options: AccuracyOptions, context: LearnerContext) -> None:
-        members = options.members + 1
-        super().__init__(options, context, members)
+        super().__init__(options, context)
+        members = self.members_held(options)
         self._scores = _MemberScores(
             chunk=new_record(_CHUNK),
             # During the first chunk there is only the candidate to ask.
@@ -134,13 +134,30 @@ class AccuracyUpdated(Lockstep[AccuracyOptions]):
             window=np.zeros(1, ADWIN),
         )
 
+    @classmethod
+    def members_held(cls, options: AccuracyOptions) -> int:
+        return options.members + 1
+
     def combine(self, events: Events, outputs: Floats, votes: Floats, cursor: Cursor) -> Pause:
         return _combine(self._scores, self.options.chunk, events, outputs, votes, cursor)
 
     def state(self) -> State:
-        parts = dict(zip(_STORED, self._scores, strict=True))
-        return super().state() | parts | {"chunk": np.array([self._scores.chunk])}
+        return super().state() | self._scores._asdict() | {"chunk": np.array([self._scores.chunk])}
 
     def restore(self, state: State) -> None:
         super().restore(state)
-        self._scores = _MemberScores(state["chunk"][0], *(state[name] for name in _STORED[1:]))
+        members = self._scores.weights.shape
+        self._scores = scores = _MemberScores(
+            chunk=checked_records(state, "chunk", _CHUNK, 1, 0, 1e200)[0],
+            weights=stored.array(state, "weights", np.float64, members, 0, 1),
+            losses=stored.array(state, "losses", np.float64, members, 0, 1e200),
+            classes=stored.array(state, "classes", np.float64, (CLASSES,), 0, 1e200),
+            window=checked_windows(state, "window", 1),
+        )
+        chunk = scores.chunk
+        stored.require(
+            chunk["samples"] < self.options.chunk and chunk["number"] < 2**62, "the chunk"
+        )
+        stored.require(chunk["candidate"] < len(scores.weights), "the candidate")
+        stored.require(np.isclose(scores.weights.sum(), 1), "the members' weights")
+        stored.require(np.isclose(scores.classes.sum(), chunk["weight"]), "the classes' weights")

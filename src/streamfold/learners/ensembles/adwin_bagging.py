@@ -5,7 +5,13 @@ import numpy as np
 from streamfold.compiled import kernel
 from streamfold.compiled.random import derive_key
 from streamfold.learners.base import LearnerContext
-from streamfold.learners.common.adwin import ADWIN, empty_window, error_rate, error_rose
+from streamfold.learners.common.adwin import (
+    ADWIN,
+    checked_windows,
+    empty_window,
+    error_rate,
+    error_rose,
+)
 from streamfold.learners.ensembles.lockstep import NO_MEMBER, Cursor, Lockstep, Pause
 from streamfold.learners.ensembles.members import Rate, SeededOptions, top_class
 from streamfold.learners.ensembles.weights import resampled
@@ -63,7 +69,7 @@ class AdwinBagging(Lockstep[AdwinBaggingOptions]):
     options_type = AdwinBaggingOptions
 
     def __init__(self, options: AdwinBaggingOptions, context: LearnerContext) -> None:
-        super().__init__(options, context, options.members)
+        super().__init__(options, context)
         self._keys = [derive_key(context.key, member) for member in range(options.members)]
         self._windows = np.zeros(options.members, ADWIN)
 
@@ -78,7 +84,7 @@ class AdwinBagging(Lockstep[AdwinBaggingOptions]):
 
     def restore(self, state: State) -> None:
         super().restore(state)
-        self._windows = state["windows"]
+        self._windows = checked_windows(state, "windows", self.options.members)
 
 
 class LeveragingBagging(AdwinBagging):

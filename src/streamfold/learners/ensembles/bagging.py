@@ -26,6 +26,10 @@ class Bagging(Ensemble[SeededOptions]):
     def units(cls, options: SeededOptions) -> int:
         return options.members
 
+    @classmethod
+    def members_held(cls, options: SeededOptions) -> int:
+        return 1
+
     def process(self, events: Events, votes: Floats) -> Longs:
         weight = resampled(1.0, self.context.key, events)
         drifts = self.model.process(events._replace(weight=weight), votes)

@@ -13,6 +13,7 @@ from streamfold.learners.base import NO_DRIFTS, LearnerContext
 from streamfold.learners.ensembles.members import Ensemble, SeededOptions, member_drifts, top_class
 from streamfold.learners.ensembles.weights import bootstrap_count
 from streamfold.learners.group import total_size
+from streamfold.schemas import stored
 from streamfold.schemas.arrays import Floats, Longs, State
 from streamfold.schemas.blocks import Events
 from streamfold.schemas.reports import ModelSize
@@ -92,7 +93,7 @@ class Boosting(Ensemble[SeededOptions]):
         return {"members": [member.state() for member in self._members], "tallies": self._totals}
 
     def restore(self, state: State) -> None:
-        self._totals = state["tallies"]
+        self._totals = stored.array(state, "tallies", np.float64, self._totals.shape, 0, 1e300)
         for member, saved in zip(self._members, state["members"], strict=True):
             member.restore(saved)
 

@@ -9,21 +9,24 @@ from typing import Annotated, ClassVar, NamedTuple, TypeAlias
 import numpy as np
 from msgspec import Meta
 
-from streamfold.compiled import inline, kernel
+from streamfold.compiled import inline, kernel, signed
 from streamfold.learners.base import LearnerContext, Names
-from streamfold.learners.common.adwin import ADWIN, empty_window, error_rose
+from streamfold.learners.common.adwin import ADWIN, checked_windows, empty_window, error_rose
 from streamfold.learners.ensembles.members import Members, Rate, Seed
 from streamfold.learners.ensembles.weights import bootstrap_count
 from streamfold.learners.trees.calls import Arrays, unpack_events, unpack_tree
 from streamfold.learners.trees.core import TreeLearner
 from streamfold.learners.trees.growth import clear, is_due, move, try_split
 from streamfold.learners.trees.layout import DRIFTED, ROOT, Tree, pause_for
-from streamfold.learners.trees.leaves import Example, example_at, visit, vote_at
-from streamfold.learners.trees.nodes import find_leaf
-from streamfold.learners.trees.pool import Record, Records, new_record
+from streamfold.learners.trees.leaves import visit, vote_at
+from streamfold.learners.trees.merits import Path
+from streamfold.learners.trees.nodes import Example, example_at, find_leaf
+from streamfold.learners.trees.outliers import screen
+from streamfold.learners.trees.pool import Record, Records, checked_records, new_record
 from streamfold.learners.trees.tree_options import Delta, Drift, Grace, Splits, TreeOptions
 from streamfold.schemas.arrays import Floats, State
 from streamfold.schemas.reports import ModelSize
+from streamfold.schemas.stored import require
 
 _BACKGROUND = ROOT + 1
 _WARNING, _DRIFT = range(2)
@@ -35,8 +38,8 @@ _PROGRESS = np.dtype(
     [
         ("right", "i8"),  # predictions since the tree took over
         ("tested", "i8"),
-        ("planted", "i8"),  # id of the newest tree
-        ("serial", "i8"),  # id of the active tree; below `planted` while a background tree exists
+        ("newest", "i8"),  # id of the newest tree
+        ("active", "i8"),  # id of the active tree; below `newest` while a background tree exists
     ]
 )
 
@@ -57,30 +60,29 @@ def _run(
     tree, events = unpack_tree(arrays), unpack_events(block)
     progress = member.progress
     for row in range(start, len(events.weight)):
-        (sample, label, weight, _), predict = example_at(events, row), events.predict[row]
-        if not (predict | (weight > 0)):
+        example, predict = example_at(events, row), events.predict[row]
+        if not (predict | (example.weight > 0)):
             continue
-        reason = pause_for(tree, label, 2)
+        reason = pause_for(tree, example.label, 2)
         if reason:
             return row, voted, reason
+        sample, numbers, label, weight, _ = screen(tree, example)
         count = bootstrap_count(member.rate, tree.params.key, events.sample[row])
         vote_weight = predict * ((progress.right + 1) / (progress.tested + 1)) ** _SHARPNESS
-        has_background, wrong = (weight > 0) & (progress.planted > progress.serial), False
+        has_background, wrong = (weight > 0) & (progress.newest > progress.active), False
         for root in range(ROOT, _BACKGROUND + has_background):
-            serial = progress.serial if root == ROOT else progress.planted
-            draw = serial if member.patches else 2 * events.sample[row] + root
+            tree_id = progress.active if root == ROOT else progress.newest
+            draw = tree_id if member.patches else 2 * events.sample[row] + root
             index = find_leaf(tree.nodes, root, sample)
-            leaf, example = tree.stats[index], Example(sample, label, weight * count, draw)
+            leaf, example = tree.stats[index], Example(sample, numbers, label, weight * count, draw)
             predicted = visit(tree, leaf, example, vote_at(votes, voted, vote_weight))
             if is_due(leaf, tree.params.grace):
-                try_split(tree, index)
+                try_split(tree, index, Path(sample, root, signed(0)))
             if root == ROOT:
                 vote_weight, wrong = 0.0, predicted != label
         voted += predict
-        if weight > 0:
-            tree.counters.trained += 1
-            if _adapt(tree, member, wrong):
-                return row + 1, voted, DRIFTED
+        if weight > 0 and _adapt(tree, member, wrong):
+            return row + 1, voted, DRIFTED
     return len(events.weight), voted, pause_for(tree, 0, 0)
 
 
@@ -94,12 +96,12 @@ def _adapt(tree: Tree, member: _Member, wrong: bool) -> bool:
     drifted = error_rose(windows[_DRIFT], wrong, member.drift)
     if drifted:
         move(tree, _BACKGROUND, ROOT)
-        progress.planted += progress.planted == progress.serial
-        progress.serial, progress.right, progress.tested = progress.planted, 0, 0
+        progress.newest += progress.newest == progress.active
+        progress.active, progress.right, progress.tested = progress.newest, 0, 0
         empty_window(windows[_DRIFT])
     elif warned:
         clear(tree, _BACKGROUND)
-        progress.planted += 1
+        progress.newest += 1
     if warned or drifted:
         empty_window(windows[_WARNING])
     return drifted
@@ -160,16 +162,26 @@ class AdaptiveRandomForest(TreeLearner[ForestOptions]):
     def units(cls, options: ForestOptions) -> int:
         return options.members
 
+    @classmethod
+    def detects_drift(cls, options: ForestOptions) -> bool:
+        return True
+
     def run(self, block: Arrays, votes: Floats, row: int, voted: int) -> tuple[int, int, int]:
         return _run(self.arrays, self._member, block, votes, row, voted)
 
     def state(self) -> State:
         member = self._member
-        return super().state() | {"life": np.array([member.progress]), "windows": member.windows}
+        return super().state() | {
+            "progress": np.array([member.progress]),
+            "windows": member.windows,
+        }
 
     def restore(self, state: State) -> None:
         super().restore(state)
-        self._member = self._member._replace(progress=state["life"][0], windows=state["windows"])
+        progress = checked_records(state, "progress", _PROGRESS, 1, 0, 2**61)[0]
+        require(progress["right"] <= progress["tested"], "a member's accuracy")
+        windows = checked_windows(state, "windows", 2)
+        self._member = self._member._replace(progress=progress, windows=windows)
 
     def size(self) -> ModelSize:
         size = super().size()

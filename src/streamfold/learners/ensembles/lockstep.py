@@ -10,12 +10,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamfold.learners.base import NO_DRIFTS, LearnerContext
-from streamfold.learners.ensembles.members import AnyOptions, Ensemble, member_drifts, slice_events
+from streamfold.learners.base import NO_DRIFTS, LearnerContext, slice_events
+from streamfold.learners.ensembles.members import AnyOptions, Ensemble, member_drifts
 from streamfold.learners.group import total_size
 from streamfold.schemas.arrays import Floats, Longs, State
 from streamfold.schemas.blocks import Events
 from streamfold.schemas.reports import ModelSize
+from streamfold.schemas.stored import require
 
 NO_MEMBER = -1
 
@@ -40,11 +41,16 @@ class Pause(NamedTuple):
 
 
 class Lockstep(Ensemble[AnyOptions]):
-    def __init__(self, options: AnyOptions, context: LearnerContext, members: int) -> None:
+    def __init__(self, options: AnyOptions, context: LearnerContext) -> None:
         super().__init__(options, context)
+        members = self.members_held(options)
         self._generations = [0] * members
         self._members = [self.new_member(member, 0) for member in range(members)]
         self._segment = _SHORTEST
+
+    @classmethod
+    def detects_drift(cls, options: AnyOptions) -> bool:
+        return True
 
     def weights_for(self, member: int, events: Events) -> Floats:
         return events.weight
@@ -108,6 +114,8 @@ class Lockstep(Ensemble[AnyOptions]):
 
     def restore(self, state: State) -> None:
         self._generations = list(state["generations"])
+        require(len(self._generations) == len(state["members"]) == len(self._members), "members")
+        require(all(type(n) is int and 0 <= n < 2**62 for n in self._generations), "generations")
         for number, saved in enumerate(state["members"]):
             self._members[number] = self.new_member(number, self._generations[number])
             self._members[number].restore(saved)

@@ -13,7 +13,8 @@ from streamfold.learners.base import NO_DRIFTS, Learner, LearnerContext
 from streamfold.learners.catalog import learner_type, resolve_model, runs_user_code
 from streamfold.learners.group import total_size
 from streamfold.schemas.arrays import Floats, Longs, State
-from streamfold.schemas.blocks import MISSING, Events, Rows, Words
+from streamfold.schemas.blocks import MISSING, Events
+from streamfold.schemas.features import Shape
 from streamfold.schemas.limits import MEMBERS
 from streamfold.schemas.reports import ModelSize
 from streamfold.schemas.spec import Options
@@ -37,7 +38,7 @@ class SeededOptions(EnsembleOptions, frozen=True, kw_only=True):
     seed: Seed = 0
 
 
-AnyOptions = TypeVar("Chosen", bound=EnsembleOptions)
+AnyOptions = TypeVar("AnyOptions", bound=EnsembleOptions)
 
 _base_model = cache(resolve_model)
 
@@ -62,10 +63,25 @@ class Ensemble(Learner[AnyOptions]):
     def reads_text(cls, options: AnyOptions) -> bool:
         return _base_model(options.base).reads_text
 
+    @classmethod
+    def detects_drift(cls, options: AnyOptions) -> bool:
+        return _base_model(options.base).detects_drift
+
+    @classmethod
+    def members_held(cls, options: AnyOptions) -> int:
+        """Count the learners of the base model that one instance holds."""
+        return options.members
+
+    @classmethod
+    def least_memory(cls, options: AnyOptions, shape: Shape) -> int:
+        model = _base_model(options.base)
+        return cls.members_held(options) * model.units * model.least_memory(shape)
+
     def new_member(self, *identity: int) -> Learner[Any]:
         """A learner of the base model, with random draws of its own."""
         model, key = _base_model(self.options.base), derive_key(self.context.key, *identity)
-        units = model.learners(self.context.shape, key)
+        memory = self.context.memory // self.members_held(self.options)
+        units = model.learners(self.context.shape, key, memory=memory)
         return units[0] if len(units) == 1 else _NestedEnsemble(units, self.context)
 
 
@@ -82,14 +98,6 @@ def top_class(votes: Floats) -> int:
 def member_drifts(member: int, drifts: Longs, first_row: int = 0) -> Longs:
     """Attribute a base model's drifts to a member of the ensemble."""
     return np.column_stack((drifts[:, 0] + first_row, np.full(len(drifts), member)))
-
-
-def slice_events(events: Events, start: int, stop: int) -> Events:
-    (numbers, categories, words), part = events.rows, slice(start, stop)
-    rows = Rows(
-        numbers[part], categories[part], Words(words.starts[start : stop + 1], words.buckets)
-    )
-    return Events(rows, *(column[part] for column in events[1:]))  # type: ignore[arg-type]
 
 
 class _NestedEnsemble(Learner[Options]):

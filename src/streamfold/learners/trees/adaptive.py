@@ -15,8 +15,10 @@ from streamfold.learners.trees.growth import (
     try_split,
 )
 from streamfold.learners.trees.layout import DRIFTED, ROOT, Tree, live_bytes, pause_for
-from streamfold.learners.trees.leaves import Example, Vote, example_at, visit, vote_at
-from streamfold.learners.trees.nodes import child_for, descend, find_leaf
+from streamfold.learners.trees.leaves import Vote, visit, vote_at
+from streamfold.learners.trees.merits import Path
+from streamfold.learners.trees.nodes import Example, child_for, descend, example_at, find_leaf
+from streamfold.learners.trees.outliers import screen
 from streamfold.learners.trees.pool import Record
 from streamfold.learners.trees.tree_options import Drift, TreeOptions
 from streamfold.schemas.arrays import Floats
@@ -39,10 +41,10 @@ def _run(
         reason = pause_for(tree, example.label, depth + 1)
         if reason:
             return row, voted, reason
-        wrong = _is_wrong(tree, leaf, example, vote_at(votes, voted, 1.0 * predict))
+        example = screen(tree, example)
+        wrong = _is_wrong(tree, leaf, signed(0), example, vote_at(votes, voted, 1.0 * predict))
         voted += predict
         if example.weight > 0:
-            tree.counters.trained += 1
             index = ROOT
             while index != leaf:
                 if _monitor(tree, index, example, wrong, drift, votes):
@@ -52,12 +54,12 @@ def _run(
 
 
 @routine
-def _is_wrong(tree: Tree, index: int, example: Example, vote: Vote) -> bool:
+def _is_wrong(tree: Tree, index: int, fork: int, example: Example, vote: Vote) -> bool:
     """Let a leaf predict, learn and split, and tell whether it was wrong."""
     leaf = tree.stats[index]
     predicted = visit(tree, leaf, example, vote)
     if is_due(leaf, tree.params.grace):
-        try_split(tree, index)
+        try_split(tree, index, Path(example.sample, signed(ROOT), fork))
     return predicted != example.label
 
 
@@ -78,7 +80,7 @@ def _monitor(
     alternate = signed(stats.alternate)
     leaf = find_leaf(tree.nodes, alternate, example.sample)
     other = detector_of(tree, tree.stats[alternate])
-    error_rose(other, _is_wrong(tree, leaf, example, vote_at(votes, 0, 0.0)), drift)
+    error_rose(other, _is_wrong(tree, leaf, index, example, vote_at(votes, 0, 0.0)), drift)
     outcome = _compare(window, other)
     if outcome:
         stats.alternate = 0
@@ -114,6 +116,10 @@ class AdaptiveTree(TreeLearner[AdaptiveOptions]):
     """
 
     options_type = AdaptiveOptions
+
+    @classmethod
+    def detects_drift(cls, options: AdaptiveOptions) -> bool:
+        return True
 
     def run(self, block: Arrays, votes: Floats, row: int, voted: int) -> tuple[int, int, int]:
         return _run(self.arrays, self.options.drift, block, votes, row, voted)

@@ -4,15 +4,20 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from streamfold.compiled import inline, kernel, routine
+from streamfold.compiled import inline, kernel, routine, signed
 from streamfold.learners.trees.calls import Arrays, unpack_events, unpack_tree
 from streamfold.learners.trees.category_counts import tables_of
 from streamfold.learners.trees.core import TreeLearner
-from streamfold.learners.trees.gaussians import columns_of
-from streamfold.learners.trees.growth import is_due, prune_below, split
-from streamfold.learners.trees.layout import MERITS, ROOT, Tree, loop_sizes, pause_for
+from streamfold.learners.trees.gaussians import position_of, refresh_peak
+from streamfold.learners.trees.growth import (
+    is_due,
+    postpone,
+    prune_below,
+    split,
+    split_if_worthwhile,
+)
+from streamfold.learners.trees.layout import ACTIVE, MERITS, ROOT, Tree, loop_sizes, pause_for
 from streamfold.learners.trees.leaves import (
-    example_at,
     is_unprepared,
     observe,
     prepare,
@@ -20,8 +25,9 @@ from streamfold.learners.trees.leaves import (
     visit,
     vote_at,
 )
-from streamfold.learners.trees.merits import LEAST_MERIT, rank_features
-from streamfold.learners.trees.nodes import LEAF, THRESHOLD, child_for, descend
+from streamfold.learners.trees.merits import LEAST_MERIT, Path, count_tests, rank_features
+from streamfold.learners.trees.nodes import LEAF, THRESHOLD, Sample, child_for, descend, example_at
+from streamfold.learners.trees.outliers import screen
 from streamfold.learners.trees.pool import Record
 from streamfold.learners.trees.tree_options import TreeOptions
 from streamfold.schemas.arrays import Floats
@@ -40,38 +46,45 @@ def _run(
         reason = pause_for(tree, example.label, depth + 1)
         if reason:
             return row, voted, reason
+        example = screen(tree, example)
         visit(tree, tree.stats[leaf], example, vote_at(votes, voted, 1.0 * predict))
         voted += predict
         if example.weight > 0:
-            tree.counters.trained += 1
             index = ROOT
             while index != leaf:
                 stats = tree.stats[index]
                 if is_unprepared(stats, example):
                     prepare(tree, stats, example)
-                complete = read(tree, stats, loop_sizes(stats), example.sample)
-                observe(tree, stats, loop_sizes(stats), example, complete)
-                if is_due(stats, recheck) and _improve(tree, index):
+                complete = read(tree, stats, loop_sizes(stats), example)
+                entry = observe(tree, stats, loop_sizes(stats), example, complete)
+                if stats.dependants and stats.status == ACTIVE:
+                    refresh_peak(tree, stats, loop_sizes(stats).chunks, entry)
+                if is_due(stats, recheck) and _improve(tree, index, example.sample, recheck):
                     break
                 index = child_for(tree.nodes, tree.nodes[index], example.sample)
             if index == leaf and is_due(tree.stats[leaf], tree.params.grace):
-                _improve(tree, leaf)
+                _improve(tree, leaf, example.sample, tree.params.grace)
     return len(events.weight), voted, pause_for(tree, 0, 0)
 
 
 @routine
-def _improve(tree: Tree, index: int) -> bool:
+def _improve(tree: Tree, index: int, sample: Sample, period: float) -> bool:
     """Split a node anew if its best feature is clearly better than its split, or than none."""
     node, stats, tie = tree.nodes[index], tree.stats[index], tree.params.tie
+    count_tests(tree, Path(sample, signed(ROOT), signed(0)), index)
     position, best, _, bound = rank_features(tree, stats)
     if node.kind == LEAF:
         better = best > bound or (bound < tie and best > LEAST_MERIT)
     else:
         lead = best - _present_merit(tree, node, stats)
         better = lead > bound or (bound < tie and lead > tie / 2)
-    if better:
+    if better and node.kind == LEAF:
+        split_if_worthwhile(tree, index, position, best)
+    elif better:
         prune_below(tree, index)
         split(tree, index, position)
+    else:
+        postpone(stats, period, 0.0)
     return bool(better)
 
 
@@ -80,13 +93,11 @@ def _present_merit(tree: Tree, node: Record, stats: Record) -> float:
     """The merit of the feature that a node splits on; 0 if that has been dropped as poor."""
     merits = tree.scratch[MERITS]
     if node.kind == THRESHOLD:
-        for position in range(stats.numeric):
-            if node.feature == (columns_of(tree, stats)[position] if stats.columns else position):
-                return float(merits[position])
-    else:
-        for position in range(stats.nominal):
-            if node.feature == tables_of(tree, stats)[position].feature:
-                return float(merits[stats.numeric + position])
+        position = position_of(tree, stats, signed(node.feature))
+        return float(merits[position]) if position >= 0 else 0.0
+    for position in range(stats.nominal):
+        if node.feature == tables_of(tree, stats)[position].feature:
+            return float(merits[stats.numeric + position])
     return 0.0
 
 
@@ -105,6 +116,7 @@ class AnytimeTree(TreeLearner[AnytimeOptions]):
     """
 
     options_type = AnytimeOptions
+    inner_observers = True
 
     def run(self, block: Arrays, votes: Floats, row: int, voted: int) -> tuple[int, int, int]:
         return _run(self.arrays, float(self.options.recheck), block, votes, row, voted)

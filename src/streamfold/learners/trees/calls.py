@@ -23,8 +23,9 @@ def pack_tree(tree: Tree) -> Arrays:
 
 @pasted
 def unpack_tree(arrays: Arrays) -> Tree:
-    node_pool, heap_pool, counters, params, reserve = arrays[4:]
-    return Tree(*arrays[:4], node_pool[0], heap_pool[0], counters[0], params[0], reserve[0])
+    nodes, stats, heap, scratch, ranges, node_pool, heap_pool, counters, params, reserve = arrays
+    records = node_pool[0], heap_pool[0], counters[0], params[0], reserve[0]
+    return Tree(nodes, stats, heap, scratch, ranges, *records)
 
 
 def pack_events(events: Events) -> Arrays:

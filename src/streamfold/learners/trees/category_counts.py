@@ -2,6 +2,7 @@
 
 A table has slots only for the categories that its node has seen. Its block holds a row of weights
 for each slot, a row of their totals, and then a key for each slot: its category plus 1, or 0.
+A table that may not grow drops its lightest categories, so that dead ones make way for new ones.
 """
 
 import numpy as np
@@ -13,6 +14,7 @@ from streamfold.compiled.views import view
 from streamfold.learners.trees.layout import LINE, PLACES, WORDS_PER_LINE, Tree, resize_observer
 from streamfold.learners.trees.pool import Record, Records
 from streamfold.schemas.arrays import Floats, Ints
+from streamfold.schemas.limits import CATEGORIES
 
 TABLE = np.dtype([("feature", "i4"), ("block", "i4"), ("slots", "i4"), ("categories", "i4")])
 TABLE_BYTES = TABLE.itemsize
@@ -21,6 +23,8 @@ TABLE_BYTES = TABLE.itemsize
 _PLACE = np.dtype([("counts", "u4"), ("totals", "u4")])
 
 _ABSENT = -1
+# A column never has more live categories than fit in this many slots.
+_MOST_SLOTS = 2 * CATEGORIES
 # This many counts can be multiplied without overflow.
 _FACTORS = 16
 
@@ -45,7 +49,7 @@ def counts_of(tree: Tree, block: int, slots: int, width: int) -> Floats:
 
 @inline
 def keys_of(tree: Tree, block: int, slots: int, width: int) -> Ints:
-    keys: Ints = view(tree.heap, block * LINE + 8 * (slots + 1) * width, (slots,), np.int32)
+    keys: Ints = view(tree.heap, block * LINE + 8 * (slots + 1) * width, (slots,), np.uint32)
     return keys
 
 
@@ -76,38 +80,91 @@ def slot_of(keys: Ints, category: int) -> int:
     return find_slot(keys, category, category + 1)
 
 
+@inline
+def row_sum(counts: Floats, row: int) -> float:
+    total = 0.0
+    for label in range(counts.shape[1]):
+        total += counts[row, label]
+    return total
+
+
+@inline
+def _cutoff(counts: Floats, most: int) -> float:
+    """Find a weight that at most `most` slots exceed, and not many fewer."""
+    cutoff = 0.0
+    while True:
+        heavier, lightest = 0, np.inf
+        for slot in range(len(counts) - 1):
+            weight = row_sum(counts, slot)
+            if weight > cutoff:
+                heavier, lightest = heavier + 1, min(lightest, weight)
+        if heavier <= most:
+            return cutoff
+        cutoff = 1.25 * lightest
+
+
 @routine
 def rebuild_table(tree: Tree, stats: Record, table: Record, slots: int, width: int) -> None:
-    """Move a table to a block with more slots or classes, or with 0 slots, to empty it."""
+    """Move a table to a block of another size, or with 0 slots, empty it.
+
+    Unless it grows or only widens, the heaviest categories are kept, in up to half of the slots.
+    Their counts are then halved, so that a heavy category that has died is dropped in the end.
+    """
     old_block, old_slots = table.block, table.slots
     table.block = resize_observer(tree, stats, 0, 0, table_bytes(slots, width))
-    table.slots = slots
+    table.slots, table.categories = slots, 0
     stats.slots += slots - old_slots
     tree.counters.slots = max(tree.counters.slots, stats.slots)
-    if not slots:
-        table.categories = 0
-    elif old_slots:
+    if slots and old_slots:
         old_keys = keys_of(tree, old_block, old_slots, stats.width)
         old_counts = counts_of(tree, old_block, old_slots, stats.width)
         keys = keys_of(tree, table.block, table.slots, width)
         counts = counts_of(tree, table.block, table.slots, width)
+        keeps_all = slots > old_slots or (slots == old_slots and width > stats.width)
+        cutoff, scale = (0.0, 1.0) if keeps_all else (_cutoff(old_counts, slots // 2), 0.5)
         for old in range(old_slots):
-            if old_keys[old]:
-                slot = find_slot(keys, old_keys[old] - 1, 0)
+            if old_keys[old] and row_sum(old_counts, old) > cutoff:
+                slot = find_slot(keys, signed(old_keys[old]) - 1, 0)
                 keys[slot] = old_keys[old]
+                table.categories += 1
                 for label in range(stats.width):
-                    counts[slot, label] = old_counts[old, label]
+                    counts[slot, label] = scale * old_counts[old, label]
         for label in range(stats.width):
             counts[slots, label] = old_counts[old_slots, label]
     resize_observer(tree, stats, old_block, table_bytes(old_slots, stats.width), 0)
 
 
 @routine
+def fit_tables(tree: Tree, stats: Record, width: int, size: int) -> None:
+    """Give a node's tables this many classes. The largest shrink until all fit in `size` bytes."""
+    most, slots = _MOST_SLOTS, signed(stats.slots)
+    while table_bytes(slots, width) > size:
+        most, slots = most // 2 if most > 2 else 0, 0
+        for table in tables_of(tree, stats):
+            slots += min(table.slots, most)
+    for table in tables_of(tree, stats):
+        if width > stats.width or table.slots > most:
+            rebuild_table(tree, stats, table, min(table.slots, most), width)
+
+
+@inline
+def _may_have(tree: Tree, stats: Record, table: Record, slots: int) -> bool:
+    """Tell whether a table may have this many slots. No table can take all from the others."""
+    quota = tree.params.quota
+    return slots <= _MOST_SLOTS and bool(
+        table_bytes(stats.slots - table.slots + slots, stats.width) <= quota
+        or 2 * stats.nominal * table_bytes(slots, stats.width) <= quota
+    )
+
+
+@routine
 def _admit(tree: Tree, stats: Record, table: Record, category: int) -> int:
-    """Insert a new category and return its slot, or _ABSENT if the node's quota is used up."""
+    """Insert a new category and return its slot, or _ABSENT if no table at all fits the quota."""
     if 8 * table.categories >= 7 * table.slots:
         slots = max(2 * table.slots, 2)
-        if table_bytes(stats.slots - table.slots + slots, stats.width) > tree.params.quota:
+        while slots > 1 and not _may_have(tree, stats, table, slots):
+            slots //= 2
+        if slots < 2:
             return _ABSENT
         rebuild_table(tree, stats, table, slots, signed(stats.width))
     keys = keys_of(tree, table.block, table.slots, stats.width)

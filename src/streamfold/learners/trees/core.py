@@ -7,12 +7,19 @@ from typing import ClassVar, get_args
 import numpy as np
 
 from streamfold.compiled.simd import LANES
-from streamfold.errors import StreamfoldError
 from streamfold.learners.base import NO_DRIFTS, Learner, LearnerContext, Names, Settings
 from streamfold.learners.common.adwin import ADWIN
-from streamfold.learners.trees.budget import drop_poor_features, review, used_bytes
+from streamfold.learners.trees.budget import (
+    NEVER,
+    drop_poor_features,
+    halve_tables,
+    large_tables,
+    review,
+    used_bytes,
+)
 from streamfold.learners.trees.calls import Arrays, pack_events, pack_tree
 from streamfold.learners.trees.category_counts import TABLE_BYTES, table_bytes
+from streamfold.learners.trees.checks import checked_tree
 from streamfold.learners.trees.criteria import criterion_code
 from streamfold.learners.trees.gaussians import COLUMNS_BYTES, GAUSSIANS_BYTES, SEEN_BYTES
 from streamfold.learners.trees.layout import (
@@ -21,7 +28,6 @@ from streamfold.learners.trees.layout import (
     COUNTERS,
     DONE,
     DRIFTED,
-    FORMAT,
     LINE,
     NEEDS_REVIEW,
     NODE_BYTES,
@@ -32,18 +38,22 @@ from streamfold.learners.trees.layout import (
     STATS,
     WORDS_PER_LINE,
     Tree,
+    chunk_count,
     class_width,
 )
 from streamfold.learners.trees.nodes import LEAF, NODE
+from streamfold.learners.trees.outliers import RANGES, new_ranges, restart_gaussians
 from streamfold.learners.trees.pool import POOL, Record, new_record
 from streamfold.learners.trees.rules import tree_rules
 from streamfold.learners.trees.tree_options import LeafName, TreeOptions
 from streamfold.schemas.arrays import Floats, Longs, State, grown
 from streamfold.schemas.blocks import Events
 from streamfold.schemas.features import Shape
+from streamfold.schemas.limits import CLASSES
 from streamfold.schemas.reports import ModelSize
 
-_NEVER = 2**62
+# The arrays grow by half at a time and keep freed blocks, so they are larger than what is in use.
+_SLACK = 2
 
 
 class TreeLearner(Learner[Settings]):
@@ -51,6 +61,7 @@ class TreeLearner(Learner[Settings]):
 
     # Nodes from ROOT on that start as empty leaves.
     roots: ClassVar[int] = 1
+    inner_observers: ClassVar[bool] = False
 
     def __init__(self, options: Settings, context: LearnerContext) -> None:
         super().__init__(options, context)
@@ -60,17 +71,33 @@ class TreeLearner(Learner[Settings]):
             stats=np.zeros(32, STATS),
             heap=_new_heap(256),
             scratch=np.zeros((SCRATCH_ROWS, 0)),
+            ranges=new_ranges(context.shape.numeric),
             node_pool=new_record(POOL),
             heap_pool=new_record(POOL),
             counters=new_record(COUNTERS),
             params=_params(self.growth, context.shape).base.copy()[0],
             reserve=new_record(RESERVE),
         )
-        tree.params["key"] = context.key
+        params, chosen = tree.params, int(self.growth.memory * 2**20) - tree.ranges.nbytes
+        params["key"], params["inner_observers"] = context.key, self.inner_observers
+        params["budget"] = max(min(chosen, self.share_of(context)), 0)
+        params["quota"] = params["budget"] // 4
         tree.nodes["kind"][ROOT : ROOT + self.roots] = LEAF
         tree.node_pool["used"] = tree.node_pool["live"] = tree.counters["nodes"] = self.roots
-        tree.counters["review_at"], tree.counters["ceiling"] = _NEVER, tree.params["budget"]
+        tree.counters["review_at"], tree.counters["ceiling"] = NEVER, params["budget"]
         self._reserve()
+
+    @classmethod
+    def least_memory(cls, options: Settings, shape: Shape) -> int:
+        """Allow for a root with the most classes, and a few leaves with two."""
+        chunks = chunk_count(shape.numeric)
+        leaf = 2 * chunks * GAUSSIANS_BYTES + shape.nominal * table_bytes(32, 2)
+        root = class_width(CLASSES) * CLASS.itemsize
+        return chunks * RANGES.itemsize + _SLACK * (cls.roots * root + 4 * leaf)
+
+    def share_of(self, context: LearnerContext) -> int:
+        """Return how many bytes the nodes and the heap may have in use, within a job's budget."""
+        return (context.memory - self.tree.ranges.nbytes) // _SLACK
 
     def tree_options(self) -> TreeOptions:
         assert isinstance(self.options, TreeOptions)
@@ -94,11 +121,41 @@ class TreeLearner(Learner[Settings]):
         return np.array(drifts, np.int64) if drifts else NO_DRIFTS
 
     def _review(self) -> None:
+        counters = self.tree.counters
+        if counters["restarts"]:
+            self._restart_features()
+        if (
+            counters["trained"] >= counters["review_at"]
+            or used_bytes(self.tree) > counters["ceiling"]
+        ):
+            self.keep_to_budget()
+
+    def _restart_features(self) -> None:
+        restarts, stats = self.tree.ranges["restart"], self.tree.stats
+        # Each class of each node may need a block to count what it has seen of each feature.
+        lines = chunk_count(self.context.shape.numeric) * SEEN_BYTES * 9 // 8 // LINE + 2
+        self._grow_heap(lines * int(stats["width"][stats["numeric"] > 0].sum()))
+        for feature in np.flatnonzero(restarts).tolist():
+            restart_gaussians(self.tree, feature, restarts.flat[feature])
+        restarts[:] = self.tree.counters["restarts"] = 0
+        self._reserve()
+
+    def keep_to_budget(self) -> None:
+        for index in large_tables(self.tree).tolist():
+            self._reserve()
+            halve_tables(self.tree, index)
         if self.growth.drop_poor:
             for index in np.flatnonzero(self.tree.stats["status"] == ACTIVE).tolist():
                 self._reserve()
                 drop_poor_features(self.tree, index)
         review(self.tree)
+
+    def _grow_heap(self, lines: int) -> None:
+        used = int(self.tree.heap_pool["used"]) + 1
+        if used + lines > len(self.tree.heap):
+            heap = _new_heap(used * 3 // 2 + 2 * lines)
+            heap[:used] = self.tree.heap[:used]
+            self.tree = self.tree._replace(heap=heap)
 
     def _reserve(self) -> None:
         """Grow the arrays to hold the most that the next sample can allocate."""
@@ -121,11 +178,8 @@ class TreeLearner(Learner[Settings]):
         reserve["lines"], reserve["nodes"] = lines, nodes
 
         visits = max(int(reserve["visits"]), 1)
-        used = int(tree.heap_pool["used"]) + 1
-        if used + visits * lines > len(tree.heap):
-            heap = _new_heap(used * 3 // 2 + 2 * visits * lines)
-            heap[:used] = tree.heap[:used]
-            tree = tree._replace(heap=heap)
+        self._grow_heap(visits * lines)
+        tree = self.tree
         used = int(tree.node_pool["used"]) + 1
         if used + visits * nodes > len(tree.nodes):
             shape = (used * 3 // 2 + 2 * visits * nodes,)
@@ -139,27 +193,28 @@ class TreeLearner(Learner[Settings]):
         tree = self.tree
         nodes, lines = tree.node_pool["used"] + 1, tree.heap_pool["used"] + 1
         return {
-            "format": FORMAT,
             "nodes": tree.nodes[:nodes],
             "stats": tree.stats[:nodes],
             "heap": tree.heap[:lines],
+            "ranges": tree.ranges,
             "node_pool": np.array([tree.node_pool]),
             "heap_pool": np.array([tree.heap_pool]),
-            "book": np.array([tree.counters]),
+            "counters": np.array([tree.counters]),
         }
 
     def restore(self, state: State) -> None:
-        if state["format"] != FORMAT:
-            raise StreamfoldError("This tree was saved by a later Streamfold. Please upgrade.")
-        self.tree = self.tree._replace(
-            **{name: state[name] for name in ("nodes", "stats", "heap")},
-            **{name: state[name][0] for name in ("node_pool", "heap_pool")},
-            counters=state["book"][0],
-        )
+        self.tree = checked_tree(state, self.tree, self.roots)
+        # The budget may have changed. If it has shrunk, the tree is cut down when it next grows.
+        counters = self.tree.counters
+        kept = counters["ceiling"] if counters["nodes"] == self.roots else 0
+        counters["ceiling"] = max(self.tree.params["budget"], used_bytes(self.tree), kept)
         self._reserve()
 
     def size(self) -> ModelSize:
-        return ModelSize(nodes=int(self.tree.counters["nodes"]), bytes=used_bytes(self.tree))
+        return ModelSize(
+            nodes=int(self.tree.counters["nodes"]),
+            bytes=used_bytes(self.tree) + self.tree.ranges.nbytes,
+        )
 
     def rules(self, names: Names) -> list[str]:
         return tree_rules(self.tree.nodes, ROOT, names, self.class_weights)
@@ -187,7 +242,6 @@ def _params(options: TreeOptions, shape: Shape) -> Record:
     params["subspace"] = shape.numeric + shape.nominal
     params["leaves"] = get_args(LeafName).index(options.leaves)
     params["criterion"] = criterion_code(options.criterion)
+    params["variance_prior"] = True
     params["multiway"] = options.splits == "multiway"
-    params["budget"] = int(options.memory * 2**20)
-    params["quota"] = params["budget"] // 4
     return params

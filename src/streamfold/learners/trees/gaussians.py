@@ -39,10 +39,14 @@ COLUMNS_BYTES = 4 * LANES
 
 # The precision of a feature that has had one value only. That value counts neither for nor
 # against the class; any other counts heavily against it, the more the further off it is.
-_CONSTANT = 1e60
+CONSTANT = 1e60
 _DENSITY_ONE = 2 * math.pi
 # The precision of a feature that the class has always lacked: any value is unlikely.
 _UNSEEN = 1e-30
+# A first value's standard deviation, as a share of the feature's usual spread.
+_FIRST_DEVIATION = 0.1
+# A range of whole numbers up to this wide is taken to be discrete.
+_LEVELS = 20
 
 
 @inline
@@ -63,6 +67,20 @@ def seen_of(tree: Tree, stats: Record, entry: Record) -> Floats:
 def columns_of(tree: Tree, stats: Record) -> Ints:
     columns: Ints = view(tree.heap, stats.columns * LINE, (stats.numeric,), np.int32)
     return columns
+
+
+@inline
+def feature_at(tree: Tree, stats: Record, position: int) -> int:
+    return int(columns_of(tree, stats)[position] if stats.columns else position)
+
+
+@routine
+def position_of(tree: Tree, stats: Record, feature: int) -> int:
+    """Find where a node observes a numeric feature, or return -1."""
+    for position in range(stats.numeric):
+        if feature_at(tree, stats, position) == feature:
+            return position
+    return -1
 
 
 @inline
@@ -98,6 +116,19 @@ def _start_gaussians(tree: Tree, stats: Record, entry: Record, complete: bool) -
 
 
 @inline
+def forget_feature(tree: Tree, stats: Record, entry: Record, position: int) -> None:
+    """Restart a class's Gaussian for one feature. Until its next value, it spans the range."""
+    feature = feature_at(tree, stats, position)
+    ranges = tree.ranges[feature // LANES]
+    low, high = ranges.low[feature % LANES], ranges.high[feature % LANES]
+    _start_gaussians(tree, stats, entry, False)
+    chunk, at = gaussians_of(tree, stats, entry)[position // LANES], position % LANES
+    chunk.mean[at], chunk.precision[at] = 0.5 * (low + high), min(12 / (high - low) ** 2, CONSTANT)
+    chunk.low[at], chunk.high[at] = np.inf, -np.inf
+    seen_of(tree, stats, entry)[position] = 0.0
+
+
+@inline
 def learn_numbers(
     tree: Tree, stats: Record, chunks: int, entry: Record, weight: float, complete: bool
 ) -> None:
@@ -120,9 +151,29 @@ def learn_numbers(
         # The variance becomes (1 - share) (variance + share gap²).
         precision /= (1.0 - share) * (1.0 + precision * step * gap)
         store(chunk.mean, 0, mean + step)
-        store(chunk.precision, 0, minimum(precision, _CONSTANT))
+        store(chunk.precision, 0, minimum(precision, CONSTANT))
         store(chunk.low, 0, minimum(values, load(chunk.low, 0)))
         store(chunk.high, 0, maximum(values, load(chunk.high, 0)))
+
+
+@routine
+def set_first_variances(tree: Tree, stats: Record, entry: Record) -> None:
+    """Give a class's first values some variance, so that its next ones are not ruled out.
+
+    Small whole numbers get none, as a class may well keep to one of them.
+    """
+    gaussians = gaussians_of(tree, stats, entry)
+    for position in range(stats.numeric):
+        feature, precisions = (
+            feature_at(tree, stats, position),
+            gaussians[position // LANES].precision,
+        )
+        ranges, at = tree.ranges[feature // LANES], feature % LANES
+        low, high = ranges.low[at], ranges.high[at]
+        is_discrete = high - low <= _LEVELS and low == np.floor(low) and high == np.floor(high)
+        if high > low and not is_discrete and precisions[position % LANES] == CONSTANT:
+            deviation = _FIRST_DEVIATION * (ranges.spread[at] or high - low)
+            precisions[position % LANES] = min(1.0 / deviation**2, CONSTANT)
 
 
 @inline
@@ -136,7 +187,7 @@ def peak_density(
     product, exponents = wide(1.0), wide(0.0)
     for number in range(chunks):
         precision = load(gaussians[number].precision, 0)
-        precision = where(precision < _CONSTANT, precision, _DENSITY_ONE)
+        precision = where(precision < CONSTANT, precision, _DENSITY_ONE)
         if not complete:
             values = load(tree.scratch[VALUES], number * LANES)
             precision = where(values == values, precision, 1.0)
@@ -184,4 +235,4 @@ def copy_gaussian(chunks: Records, source: int, target: int) -> None:
 def blank_gaussian(chunks: Records, position: int) -> None:
     """Make a lane past the last feature what all such lanes are: constant at 0."""
     chunk = chunks[position // LANES]
-    chunk.mean[position % LANES], chunk.precision[position % LANES] = 0.0, _CONSTANT
+    chunk.mean[position % LANES], chunk.precision[position % LANES] = 0.0, CONSTANT

@@ -5,18 +5,13 @@ from streamfold.compiled.simd import LANES, lane, narrow
 from streamfold.compiled.views import view
 from streamfold.learners.common.adwin import ADWIN
 from streamfold.learners.trees.category_counts import (
-    TABLE_BYTES,
     counts_of,
     keys_of,
-    rebuild_table,
     slot_of,
     tables_of,
 )
 from streamfold.learners.trees.gaussians import (
-    COLUMNS_BYTES,
-    GAUSSIANS_BYTES,
-    SEEN_BYTES,
-    columns_of,
+    feature_at,
 )
 from streamfold.learners.trees.layout import (
     ACTIVE,
@@ -26,25 +21,36 @@ from streamfold.learners.trees.layout import (
     INACTIVE,
     LINE,
     Tree,
-    chunk_count,
     classes_of,
     resize,
-    resize_observer,
 )
 from streamfold.learners.trees.merits import (
     LEAST_MERIT,
     MULTIWAY_CUT,
+    Path,
     Span,
+    barred_merit,
+    count_tests,
     rank_features,
     value_ranges,
     weight_below,
 )
 from streamfold.learners.trees.nodes import EQUALS, LEAF, MULTIWAY, THRESHOLD, UNUSED
-from streamfold.learners.trees.pool import Record, give_back, take
+from streamfold.learners.trees.observers import (
+    deactivate,
+    forget_classes,
+    lend_observers,
+    release_ancestor,
+)
+from streamfold.learners.trees.pool import Record, Records, give_back, take
 
 _ADWIN_BYTES = ADWIN.itemsize
 # This row is never used, so it stays all zeros.
 _BLANK = 0
+# An attempt reads every slot of a node's tables. This bounds its cost for each sample.
+_SLOTS_PER_SAMPLE = 16
+# The share of a barred feature's merit that a split must reach.
+_WORTHWHILE = 0.1
 
 
 @inline
@@ -57,14 +63,35 @@ def is_due(stats: Record, period: float) -> bool:
 
 
 @routine
-def try_split(tree: Tree, index: int) -> None:
+def try_split(tree: Tree, index: int, path: Path) -> None:
     """Split a leaf if Hoeffding's bound says that its best feature is the best, or that it ties."""
-    stats = tree.stats[index]
+    stats, params = tree.stats[index], tree.params
+    count_tests(tree, path, index)
     position, best, second, bound = rank_features(tree, stats)
-    if best > LEAST_MERIT and (best - second > bound or bound < tree.params.tie):
+    if best > LEAST_MERIT and (best - second > bound or bound < params.tie):
+        split_if_worthwhile(tree, index, position, best)
+        return
+    # Skip the attempts that are all but sure to fail: few samples cannot move a merit far.
+    until_lead = stats.weight * (bound - (best - second))
+    until_tie = stats.weight * ((bound / params.tie) ** 2 - 1.0)
+    postpone(stats, params.grace, min(until_lead, until_tie))
+
+
+@routine
+def split_if_worthwhile(tree: Tree, index: int, position: int, merit: float) -> None:
+    """Split a leaf, unless that would thin out the counts of a far better feature for nothing."""
+    stats = tree.stats[index]
+    if merit >= _WORTHWHILE * barred_merit(tree, stats):
         split(tree, index, position)
-        deactivate(tree, stats)
-        _forget_classes(tree, stats)
+    else:
+        postpone(stats, tree.params.grace, stats.weight / 8)
+
+
+@inline
+def postpone(stats: Record, period: float, wait: float) -> None:
+    """Put a node's next attempt off by whole periods, for `wait` or as its tables' size demands."""
+    wait = max(wait, stats.slots / _SLOTS_PER_SAMPLE)
+    stats.tried_at += max(wait // period - 1.0, 0.0) * period
 
 
 @routine
@@ -97,15 +124,21 @@ def split(tree: Tree, index: int, position: int) -> None:
         _split_categories(tree, node, stats, tables_of(tree, stats)[position - stats.numeric], cut)
     node.fallback = 0
     for branch in range(node.branches):
-        child = children[branch]
-        for label in range(child.width):
-            weight = classes_of(tree, child)[label].weight
-            child.weight += weight
-            if weight > child.top_weight:
-                child.top_class, child.top_weight = label, weight
-        child.tried_at = child.weight
-        if child.weight > children[node.fallback].weight:
+        _sum_classes(tree, children[branch])
+        if children[branch].weight > children[node.fallback].weight:
             node.fallback = branch
+    lend_observers(tree, index, children)
+
+
+@inline
+def _sum_classes(tree: Tree, leaf: Record) -> None:
+    """Set a new leaf's weight and majority class from its class weights."""
+    for label in range(leaf.width):
+        weight = classes_of(tree, leaf)[label].weight
+        leaf.weight += weight
+        if weight > leaf.top_weight:
+            leaf.top_class, leaf.top_weight = label, weight
+    leaf.tried_at = leaf.weight
 
 
 @inline
@@ -114,7 +147,7 @@ def _split_numbers(tree: Tree, node: Record, stats: Record, position: int, cut: 
     low, high = lane(lows, position % LANES), lane(highs, position % LANES)
     span, parts = Span(position, low, high - low), tree.params.thresholds + 1
     node.kind, node.value = THRESHOLD, low + span.length * cut / parts
-    node.feature = columns_of(tree, stats)[position] if stats.columns else position
+    node.feature = feature_at(tree, stats, position)
     left = classes_of(tree, tree.stats[node.children])
     right = classes_of(tree, tree.stats[node.children + 1])
     for label in range(stats.width):
@@ -131,7 +164,7 @@ def _split_categories(tree: Tree, node: Record, stats: Record, table: Record, cu
     counts = counts_of(tree, table.block, table.slots, stats.width)
     node.feature = table.feature
     if cut != MULTIWAY_CUT:
-        node.kind, node.value = EQUALS, keys[cut] - 1
+        node.kind, node.value = EQUALS, signed(keys[cut]) - 1
         equal = classes_of(tree, tree.stats[node.children])
         others = classes_of(tree, tree.stats[node.children + 1])
         for label in range(stats.width):
@@ -139,41 +172,30 @@ def _split_categories(tree: Tree, node: Record, stats: Record, table: Record, cu
             others[label].weight = max(counts[table.slots, label] - counts[cut, label], 0.0)
         return
     node.kind = MULTIWAY
-    child, category = node.children, 0
-    while child < node.children + node.branches:
-        slot = slot_of(keys, category)
-        if slot >= 0:
-            tree.nodes[child].category = category
-            for label in range(stats.width):
-                classes_of(tree, tree.stats[child])[label].weight = counts[slot, label]
-            child += 1
-        category += 1
-
-
-@routine
-def deactivate(tree: Tree, stats: Record) -> None:
-    """Free a node's observers. It goes on counting classes."""
-    lines, chunks = stats.lines, chunk_count(stats.numeric)
-    for entry in classes_of(tree, stats):
-        if entry.gaussians:
-            resize_observer(tree, stats, entry.gaussians, chunks * GAUSSIANS_BYTES, 0)
-        if entry.seen:
-            resize_observer(tree, stats, entry.seen, chunks * SEEN_BYTES, 0)
-        entry.gaussians = entry.seen = entry.observed = 0
-    for table in tables_of(tree, stats):
-        rebuild_table(tree, stats, table, 0, 0)
-    resize_observer(tree, stats, stats.tables, stats.nominal * TABLE_BYTES, 0)
-    if stats.columns:
-        resize_observer(tree, stats, stats.columns, chunks * COLUMNS_BYTES, 0)
-    stats.numeric = stats.columns = stats.nominal = stats.tables = stats.bayes_lead = 0
-    stats.status, stats.lines = INACTIVE, lines
+    children, count = tree.nodes[node.children : node.children + node.branches], 0
+    for key in keys:
+        if key:
+            children[count].category = signed(key) - 1
+            count += 1
+    _sort_by_category(children)
+    for branch in range(node.branches):
+        slot = slot_of(keys, children[branch].category)
+        for label in range(stats.width):
+            classes_of(tree, tree.stats[node.children + branch])[label].weight = counts[slot, label]
 
 
 @inline
-def _forget_classes(tree: Tree, stats: Record) -> None:
-    resize(tree.heap, tree.heap_pool, signed(stats.classes), stats.width * CLASS_BYTES, 0)
-    stats.classes = stats.width = stats.top_class = stats.lines = 0
-    stats.weight = stats.top_weight = stats.tried_at = 0.0
+def _sort_by_category(leaves: Records) -> None:
+    """Shellsort, since numpy's sort allocates."""
+    gap = len(leaves)
+    while gap > 1:
+        gap = gap // 3 + 1 if gap > 2 else 1
+        for start in range(gap, len(leaves)):
+            place, category = start, leaves[start].category
+            while place >= gap and leaves[place - gap].category > category:
+                leaves[place].category = leaves[place - gap].category
+                place -= gap
+            leaves[place].category = category
 
 
 @inline
@@ -218,6 +240,31 @@ def move(tree: Tree, source: int, target: int) -> None:
     tree.nodes[target], tree.stats[target] = tree.nodes[source], tree.stats[source]
     tree.nodes[source], tree.stats[source] = tree.nodes[_BLANK], tree.stats[_BLANK]
     tree.nodes[source].kind = LEAF
+    for index in range(tree.node_pool.used + 1 if tree.stats[target].dependants else 0):
+        if tree.stats[index].ancestor == source:
+            tree.stats[index].ancestor = target
+
+
+@routine
+def collapse(tree: Tree, index: int) -> None:
+    """Replace a node whose children are leaves by one leaf, with the sum of their class weights."""
+    first, end = tree.nodes[index].children, tree.nodes[index].children + tree.nodes[index].branches
+    widest = signed(first)
+    for child in range(first, end):
+        deactivate(tree, tree.stats[child])
+        widest = child if tree.stats[child].width > tree.stats[widest].width else widest
+    # The widest child's block is taken over, so that nothing is allocated.
+    kept = tree.stats[widest]
+    for child in range(first, end):
+        for label in range(tree.stats[child].width if child != widest else 0):
+            classes_of(tree, kept)[label].weight += classes_of(tree, tree.stats[child])[
+                label
+            ].weight
+    block, width, kept.classes, kept.width = kept.classes, kept.width, 0, 0
+    clear(tree, index)
+    stats = tree.stats[index]
+    stats.classes, stats.width, stats.status = block, width, INACTIVE
+    _sum_classes(tree, stats)
 
 
 @routine
@@ -237,8 +284,9 @@ def _release(tree: Tree, first: int, count: int) -> None:
 @routine
 def _blank(tree: Tree, index: int) -> None:
     stats = tree.stats[index]
+    release_ancestor(tree, stats)
     deactivate(tree, stats)
-    _forget_classes(tree, stats)
+    forget_classes(tree, stats)
     if stats.detector:
         resize(tree.heap, tree.heap_pool, signed(stats.detector), _ADWIN_BYTES, 0)
     tree.stats[index] = tree.stats[_BLANK]

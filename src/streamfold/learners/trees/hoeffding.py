@@ -8,12 +8,15 @@ from msgspec import Meta
 from streamfold.compiled import kernel, signed, unsigned
 from streamfold.compiled.views import on_stack
 from streamfold.learners.base import LearnerContext, Names
+from streamfold.learners.trees.budget import drop_light_classes
 from streamfold.learners.trees.calls import Arrays, unpack_events, unpack_tree
 from streamfold.learners.trees.core import TreeLearner
 from streamfold.learners.trees.growth import is_due, try_split
 from streamfold.learners.trees.layout import ROOT, pause_for
-from streamfold.learners.trees.leaves import example_at, visit, vote_at
-from streamfold.learners.trees.nodes import find_leaf, find_leaves
+from streamfold.learners.trees.leaves import visit, vote_at
+from streamfold.learners.trees.merits import Path
+from streamfold.learners.trees.nodes import example_at, find_leaf, find_leaves
+from streamfold.learners.trees.outliers import screen
 from streamfold.learners.trees.tree_options import Smoothing, TreeOptions
 from streamfold.schemas.arrays import Floats
 from streamfold.schemas.spec import Options
@@ -44,11 +47,10 @@ def _run(
             # The leaf may have been split since it was found.
             index = find_leaf(tree.nodes, signed(found[place]), example.sample)
             leaf = tree.stats[unsigned(index)]
-            visit(tree, leaf, example, vote_at(votes, voted, 1.0 * predict))
+            visit(tree, leaf, screen(tree, example), vote_at(votes, voted, 1.0 * predict))
             voted += predict
-            tree.counters.trained += example.weight > 0
             if is_due(leaf, tree.params.grace):
-                try_split(tree, index)
+                try_split(tree, index, Path(example.sample, signed(ROOT), signed(0)))
     return rows, voted, pause_for(tree, 0, 0)
 
 
@@ -70,7 +72,7 @@ class BayesOptions(Options, frozen=True, kw_only=True):
     smoothing: Smoothing = 1.0
     memory: Annotated[
         float,
-        Meta(gt=0, le=4_096, description="MiB for categories; past it, new ones are left out."),
+        Meta(gt=0, le=4_096, description="MiB for categories; past it, the rarest are dropped."),
     ] = 32.0
 
 
@@ -86,11 +88,15 @@ class NaiveBayes(TreeLearner[BayesOptions]):
 
     def __init__(self, options: BayesOptions, context: LearnerContext) -> None:
         super().__init__(options, context)
-        params, counters = self.tree.params, self.tree.counters
-        # The one leaf is never split nor deactivated; the quota of its tables bounds it instead.
-        params["grace"], params["quota"] = float("inf"), params["budget"] // 2
-        counters["ceiling"] = counters["review_at"]
+        # The one leaf is never split. Its option bounds its tables, and its share all of it.
+        params, share = self.tree.params, self.share_of(context)
+        params["grace"], params["quota"] = float("inf"), min(params["budget"], share // 2) // 2
+        params["budget"] = self.tree.counters["ceiling"] = share
+        params["variance_prior"] = False
         self._reserve()
+
+    def keep_to_budget(self) -> None:
+        drop_light_classes(self.tree)
 
     def tree_options(self) -> TreeOptions:
         options = self.options

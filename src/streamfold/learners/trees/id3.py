@@ -7,7 +7,9 @@ import numpy as np
 from msgspec import Meta
 
 from streamfold.compiled import kernel, routine, signed
+from streamfold.errors import StreamfoldError
 from streamfold.learners.base import NO_DRIFTS, Learner, LearnerContext, Names
+from streamfold.learners.trees.checks import MOST_WEIGHT
 from streamfold.learners.trees.criteria import CriterionName, criterion_code, split_merit
 from streamfold.learners.trees.nodes import (
     LEAF,
@@ -20,8 +22,10 @@ from streamfold.learners.trees.nodes import (
 )
 from streamfold.learners.trees.pool import Records
 from streamfold.learners.trees.rules import tree_rules
+from streamfold.schemas import stored
 from streamfold.schemas.arrays import Floats, Ints, Longs, State, grown
 from streamfold.schemas.blocks import MISSING, Events
+from streamfold.schemas.limits import CLASSES, MAGNITUDE
 from streamfold.schemas.reports import ModelSize
 from streamfold.schemas.spec import Options
 
@@ -87,7 +91,14 @@ class BatchTree(Learner[BatchTreeOptions]):
         return {"parts": [part._asdict() for part in self._parts]}
 
     def restore(self, state: State) -> None:
-        self._parts, self._tree = [_Table(**part) for part in state["parts"]], None
+        self._parts, self._tree, (numeric, nominal, _) = [], None, self.context.shape
+        for part in state["parts"]:
+            labels = stored.array(part, "labels", np.int32, (None,), 0, CLASSES - 1)
+            numbers = stored.array(part, "numbers", np.float64, (len(labels), numeric))
+            stored.require(len(labels) and not (np.abs(numbers) > MAGNITUDE).any(), "the rows")
+            categories = stored.array(part, "categories", np.int32, (len(labels), nominal), MISSING)
+            weights = stored.array(part, "weights", np.float64, labels.shape, 5e-324, MOST_WEIGHT)
+            self._parts.append(_Table(numbers, categories, labels, weights))
 
     def size(self) -> ModelSize:
         if not self._parts:
@@ -109,8 +120,21 @@ class BatchTree(Learner[BatchTreeOptions]):
     def _fitted(self) -> _Tree:
         if self._tree is None:
             table = _Table(*map(np.concatenate, zip(*self._parts, strict=True)))
+            if (needed := _bytes_to_fit(table)) > self.context.memory:
+                raise StreamfoldError(
+                    f"id3 needs {needed / 2**20:,.0f} MB for {len(table.labels):,} rows, and has "
+                    f"{self.context.memory / 2**20:,.0f} MB. Raise `memory`, or use a stream model."
+                )
             self._tree = _fit(table, self.options)
         return self._tree
+
+
+def _bytes_to_fit(table: _Table) -> int:
+    """Add up the rows, kept and joined; their sorted columns; and the largest possible tree."""
+    features = table.numbers.shape[1] + table.categories.shape[1]
+    node = NODE.itemsize + _EXTENT.itemsize + 8 * (int(table.labels.max()) + 1)
+    kept: int = sum(part.nbytes for part in table)
+    return 2 * kept + len(table.labels) * int(20 * features + 2 * node)
 
 
 def _fit(table: _Table, options: BatchTreeOptions) -> _Tree:
@@ -123,7 +147,7 @@ def _fit(table: _Table, options: BatchTreeOptions) -> _Tree:
         columns=columns,
         order=np.vstack([columns.argsort(kind="stable"), np.arange(rows)]).astype(np.int32),
         extents=grown(np.array([(0, rows, 0)], _EXTENT), (2 * rows,)),
-        counts=np.zeros((table.categories.max(initial=1) + 1, classes)),
+        counts=np.zeros((rows + 1, classes)),
         child_of=np.zeros(rows, np.int32),
         moved=np.zeros(rows, np.int32),
     )
@@ -272,5 +296,5 @@ def _predict(tree: _Tree, table: _Table, rows: Longs, votes: Floats) -> None:
         total = 0.0
         for weight in weights:
             total += weight
-        for label in range(len(weights)):
+        for label in range(min(len(weights), votes.shape[1])):
             votes[answer, label] = weights[label] / total

@@ -2,7 +2,7 @@
 
 `nodes` and `stats` have a row for each node. All that varies in size is in blocks on the `heap`,
 found by their first line; 0 means no block. Saved models hold these arrays as they are, so a
-change to a dtype here needs a new `FORMAT`, and a way to convert the old one.
+change to a dtype here needs a migration.
 """
 
 from typing import NamedTuple
@@ -16,7 +16,6 @@ from streamfold.learners.trees.nodes import NODE
 from streamfold.learners.trees.pool import Record, Records, give_back, take
 from streamfold.schemas.arrays import Floats, Longs
 
-FORMAT = 1
 LINE = 64  # bytes: one line of the processor's cache
 WORDS_PER_LINE = LINE // 8
 ROOT = 1
@@ -35,7 +34,8 @@ STATS = np.dtype(
         ("top_class", "i4"),
         ("classes", "i4"),  # a block of CLASS, by label
         ("width", "i4"),  # its length
-        ("status", "i4"),
+        ("status", "i2"),
+        ("ancestor_lead", "i2"),  # how much oftener `ancestor` was right of late
         ("numeric", "i4"),  # how many numeric features it observes
         ("columns", "i4"),  # a block of int32 that lists them, unless they are all
         ("nominal", "i4"),  # how many nominal features it observes
@@ -44,6 +44,9 @@ STATS = np.dtype(
         ("lines", "i4"),  # what its observers take, or took when it was last active
         ("detector", "i4"),  # a block of one ADWIN, in an adaptive tree
         ("alternate", "i4"),  # the root of a subtree that may take this node's place
+        # A new leaf predicts by the observers that an ancestor has kept, until its own are better.
+        ("ancestor", "i4"),
+        ("dependants", "i4"),  # the leaves whose `ancestor` this is
     ]
 )
 NODE_BYTES = NODE.itemsize + STATS.itemsize
@@ -70,6 +73,12 @@ COUNTERS = np.dtype(
         # The memory budget is reviewed at this many samples, or above this many bytes.
         ("review_at", "i8"),
         ("ceiling", "i8"),
+        # For the ranges of the numeric features:
+        ("samples", "i8"),  # how many training samples were sampled
+        ("sample_at", "i8"),  # the next to be
+        ("last_class", "i8"),
+        ("same_class", "i8"),  # how many samples in a row have repeated it
+        ("restarts", "i8"),  # of features, still to be made
     ]
 )
 
@@ -84,12 +93,14 @@ PARAMS = np.dtype(
         ("subspace", "i8"),  # how many features a leaf observes
         ("leaves", "i8"),
         ("smoothing", "f8"),
+        ("variance_prior", "i8"),  # whether Gaussians start with some variance
         ("grace", "f8"),
         ("delta", "f8"),
         ("tie", "f8"),
         ("criterion", "i8"),
         ("thresholds", "i8"),
         ("multiway", "i8"),
+        ("inner_observers", "i8"),  # whether inner nodes go on observing
         ("min_branch", "f8"),
         ("budget", "i8"),  # bytes
         ("quota", "i8"),  # the bytes that one node's tables, or its children, may take
@@ -111,7 +122,7 @@ RESERVE = np.dtype(
 )
 
 # The rows of `scratch`. PAIR is two rows.
-VALUES, PLACES, LOGS, ODDS, MERITS, CUTS, PAIR = range(7)
+CLIPPED, VALUES, PLACES, LOGS, ODDS, TESTS, MERITS, CUTS, PAIR = range(9)
 SCRATCH_ROWS = PAIR + 2
 
 
@@ -120,6 +131,7 @@ class Tree(NamedTuple):
     stats: Records  # STATS
     heap: Longs  # [lines, WORDS_PER_LINE]
     scratch: Floats  # [SCRATCH_ROWS, the most features or classes]
+    ranges: Records  # RANGES
     node_pool: Record
     heap_pool: Record
     counters: Record
@@ -147,7 +159,8 @@ def live_bytes(tree: Tree) -> int:
 def pause_for(tree: Tree, label: int, visits: int) -> int:
     """Return why the kernel must pause before a sample trains `visits` nodes, or DONE."""
     counters, reserve = tree.counters, tree.reserve
-    if (counters.trained >= counters.review_at) | (live_bytes(tree) > counters.ceiling):
+    is_due = (counters.trained >= counters.review_at) | (counters.restarts > 0)
+    if is_due | (live_bytes(tree) > counters.ceiling):
         return NEEDS_REVIEW
     if (
         (label < reserve.classes)

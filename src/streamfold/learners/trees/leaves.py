@@ -24,10 +24,9 @@ from streamfold.compiled.views import view
 from streamfold.learners.trees.category_counts import (
     TABLE_BYTES,
     category_odds,
+    fit_tables,
     learn_categories,
     read_categories,
-    rebuild_table,
-    table_bytes,
     tables_of,
 )
 from streamfold.learners.trees.gaussians import (
@@ -37,6 +36,7 @@ from streamfold.learners.trees.gaussians import (
     number_density,
     read_numbers,
     refresh_peak,
+    set_first_variances,
 )
 from streamfold.learners.trees.layout import (
     ACTIVE,
@@ -56,24 +56,17 @@ from streamfold.learners.trees.layout import (
     resize,
     resize_observer,
 )
-from streamfold.learners.trees.nodes import Sample
+from streamfold.learners.trees.nodes import Example
+from streamfold.learners.trees.observers import release_ancestor
 from streamfold.learners.trees.pool import Record
 from streamfold.schemas.arrays import Floats
-from streamfold.schemas.blocks import MISSING, Events
+from streamfold.schemas.blocks import MISSING
 
 # Purposes of the draws that choose a leaf's features: this one and those above it.
 _SUBSPACE = 1_000
 _TINY = 1e-300
-
-
-class Example(NamedTuple):
-    """One row of a block's events."""
-
-    sample: Sample
-    label: int  # 0 if there is nothing to learn
-    weight: float
-    # Leaves that meet their first sample with the same `draw` observe the same features.
-    draw: int
+# An ancestor's lead is capped, so that a leaf that has overtaken it soon stands alone.
+_MOST_LEAD = 3
 
 
 class Vote(NamedTuple):
@@ -89,14 +82,6 @@ def vote_at(votes: Floats, row: int, weight: float) -> Vote:
 
 
 @inline
-def example_at(events: Events, row: int) -> Example:
-    at = unsigned(row)
-    sample = Sample(events.rows.numbers[at], events.rows.categories[at])
-    weight = events.weight[at]
-    return Example(sample, signed(events.label[at] if weight > 0 else 0), weight, 0)
-
-
-@inline
 def visit(tree: Tree, leaf: Record, example: Example, vote: Vote) -> int:
     """Predict a sample, vote, and then train on it if it has weight. Returns the prediction."""
     # With two classes and few features, counting loops would take longer than the work in them.
@@ -109,7 +94,29 @@ def visit(tree: Tree, leaf: Record, example: Example, vote: Vote) -> int:
             return _visit(tree, leaf, LoopSizes(2, 1), example, vote, prepared=True)
         if loops.chunks == 3:
             return _visit(tree, leaf, LoopSizes(2, 3), example, vote, prepared=True)
-    return _visit(tree, leaf, loops, example, vote, prepared=False)
+    borrowed = MISSING
+    if leaf.ancestor:
+        borrowed = _predict_by_ancestor(tree, leaf, example, vote)
+        vote = Vote(vote.votes, 0.0)
+    predicted = _visit(tree, leaf, loops, example, vote, prepared=False)
+    if not leaf.ancestor:
+        return predicted
+    if example.weight > 0:
+        lead = signed(borrowed == example.label) - signed(predicted == example.label)
+        leaf.ancestor_lead = min(leaf.ancestor_lead + lead, _MOST_LEAD)
+        if leaf.ancestor_lead < 0:
+            release_ancestor(tree, leaf)
+    return borrowed
+
+
+@routine
+def _predict_by_ancestor(tree: Tree, leaf: Record, example: Example, vote: Vote) -> int:
+    stats = tree.stats[leaf.ancestor]
+    loops = loop_sizes(stats)
+    best, total = _bayes(tree, stats, loops, read(tree, stats, loops, example))
+    if vote.weight > 0:
+        _vote_odds(tree, loops.width, vote.weight / max(total, _TINY), vote.votes)
+    return best
 
 
 @inline
@@ -119,7 +126,7 @@ def _visit(
     # Bayes' rule is evaluated once, for both the vote and the choice between it and majority.
     leaves, active = tree.params.leaves, prepared or leaf.status == ACTIVE
     majority = bayes = signed(leaf.top_class if leaf.weight > 0 else MISSING)
-    complete = read(tree, leaf, loops, example.sample)
+    complete = read(tree, leaf, loops, example)
     by_bayes, total = False, 0.0
     if active and leaves != MAJORITY:
         bayes, total = _bayes(tree, leaf, loops, complete)
@@ -137,15 +144,17 @@ def _visit(
             loops, active = loop_sizes(leaf), leaf.status == ACTIVE
         entry = observe(tree, leaf, loops, example, complete)
         if active and leaves != MAJORITY:
+            if entry.observed == example.weight and tree.params.variance_prior:
+                set_first_variances(tree, leaf, entry)
             refresh_peak(tree, leaf, loops.chunks, entry)
     return int(bayes if by_bayes else majority)
 
 
 @inline
-def read(tree: Tree, stats: Record, loops: LoopSizes, sample: Sample) -> bool:
+def read(tree: Tree, stats: Record, loops: LoopSizes, example: Example) -> bool:
     """Put what a node observes of a sample in the scratch rows; tell if no number is missing."""
-    read_categories(tree, stats, loops.width, sample.categories)
-    return read_numbers(tree, stats, loops.chunks, sample.numbers)
+    read_categories(tree, stats, loops.width, example.sample.categories)
+    return read_numbers(tree, stats, loops.chunks, example.numbers)
 
 
 @inline
@@ -208,7 +217,7 @@ def prepare(tree: Tree, stats: Record, example: Example) -> bool:
         _widen(tree, stats, class_width(example.label + 1))
     if stats.status == FRESH:
         _activate(tree, stats, example.draw)
-    return read(tree, stats, loop_sizes(stats), example.sample)
+    return read(tree, stats, loop_sizes(stats), example)
 
 
 @inline
@@ -233,10 +242,8 @@ def observe(
 
 @inline
 def _widen(tree: Tree, stats: Record, width: int) -> None:
-    """Widen a node for more classes. Tables that would far outgrow their quota start again."""
-    keep = table_bytes(stats.slots, width) <= 2 * tree.params.quota
-    for table in tables_of(tree, stats):
-        rebuild_table(tree, stats, table, table.slots * keep, width)
+    """Widen a node for more classes. Tables that would far outgrow their quota shrink."""
+    fit_tables(tree, stats, width, 3 * tree.params.quota // 2)
     sizes = stats.width * CLASS_BYTES, width * CLASS_BYTES
     stats.classes = resize(tree.heap, tree.heap_pool, signed(stats.classes), *sizes)
     stats.width = width

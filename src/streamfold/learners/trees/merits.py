@@ -26,7 +26,7 @@ from streamfold.compiled.simd import (
     wide,
 )
 from streamfold.compiled.views import view
-from streamfold.learners.trees.category_counts import counts_of, keys_of, tables_of
+from streamfold.learners.trees.category_counts import counts_of, row_sum, tables_of
 from streamfold.learners.trees.criteria import (
     GAIN_RATIO,
     class_term,
@@ -43,15 +43,20 @@ from streamfold.learners.trees.layout import (
     MERITS,
     NODE_BYTES,
     PAIR,
+    TESTS,
     Tree,
     chunk_count,
     classes_of,
 )
+from streamfold.learners.trees.nodes import MULTIWAY, THRESHOLD, Sample, child_for
 from streamfold.learners.trees.pool import Record
 
 # Thresholds are judged in single precision; a merit below this may be rounding error.
 LEAST_MERIT = 1e-5
 MULTIWAY_CUT = -1
+# New categories all take one branch, so a feature whose categories come and go would be split on
+# again and again. A path may test a nominal feature this often; a multiway test counts for several.
+_LONGEST_CHAIN, _MULTIWAY_TESTS = 32, 8
 
 
 class Ranking(NamedTuple):
@@ -69,9 +74,33 @@ class Span(NamedTuple):
     length: float
 
 
+class Path(NamedTuple):
+    """How a sample came to a node."""
+
+    sample: Sample
+    root: int
+    fork: int  # the node whose alternate it went on to, or 0
+
+
+@routine
+def count_tests(tree: Tree, path: Path, end: int) -> None:
+    """Count in the scratch row how often a path tests each nominal feature."""
+    tests, index = tree.scratch[TESTS], path.root
+    for feature in range(tree.params.nominal):
+        tests[feature] = 0.0
+    while index != end and tree.params.nominal:
+        node = tree.nodes[index]
+        if index == path.fork:
+            index = signed(tree.stats[index].alternate)
+        else:
+            if node.kind != THRESHOLD:
+                tests[node.feature] += _MULTIWAY_TESTS if node.kind == MULTIWAY else 1
+            index = child_for(tree.nodes, node, path.sample)
+
+
 @routine
 def rank_features(tree: Tree, stats: Record) -> Ranking:
-    """Fill the scratch rows with each feature's merit and cut.
+    """Fill the scratch rows with each feature's merit and cut. It follows `count_tests`.
 
     A cut is the number of a threshold, from 1; or the slot of a category; or MULTIWAY_CUT.
     """
@@ -90,7 +119,9 @@ def rank_features(tree: Tree, stats: Record) -> Ranking:
                 merits[position], cuts[position] = _best_threshold(tree, stats, span, observed)
     position = signed(stats.numeric)
     for table in tables_of(tree, stats):
-        merits[position], cuts[position] = _best_partition(tree, stats, table, observed)
+        merits[position] = 0.0
+        if table.categories > 1 and tree.scratch[TESTS, table.feature] < _LONGEST_CHAIN:
+            merits[position], cuts[position] = _best_partition(tree, stats, table, observed)
         position += 1
     winner, best, second = 0, 0.0, 0.0
     for position in range(stats.numeric + stats.nominal):
@@ -98,6 +129,17 @@ def rank_features(tree: Tree, stats: Record) -> Ranking:
         best, second = max(best, merits[position]), max(second, min(best, merits[position]))
     spread = merit_range(tree.params.criterion, classes)
     return Ranking(winner, best, second, hoeffding_bound(spread, tree.params.delta, stats.weight))
+
+
+@routine
+def barred_merit(tree: Tree, stats: Record) -> float:
+    """Find the most that a nominal feature tells of the class, of those at the end of a chain."""
+    most = 0.0
+    for table in tables_of(tree, stats):
+        if table.categories > 1 and tree.scratch[TESTS, table.feature] >= _LONGEST_CHAIN:
+            counts = counts_of(tree, table.block, table.slots, stats.width)
+            most = max(most, split_merit(tree.params.criterion, counts[:-1], 0.0))
+    return most
 
 
 @inline
@@ -170,25 +212,25 @@ def _middle_lane(merits: Lanes, best: float) -> int:
 @routine
 def _best_partition(tree: Tree, stats: Record, table: Record, observed: float) -> tuple[float, int]:
     """Score a multiway split or, if that is unwanted or too large, the best binary one."""
-    if table.categories < 2:
-        return 0.0, 0
     params, counts = tree.params, counts_of(tree, table.block, table.slots, stats.width)
-    totals, known = counts[table.slots], 0.0
-    for weight in totals:
-        known += weight / observed
+    totals, total = counts[table.slots], row_sum(counts, table.slots)
+    least = params.min_branch * total
     children_bytes = table.categories * (NODE_BYTES + stats.width * CLASS_BYTES)
     if params.multiway and children_bytes < params.quota:
-        merit = split_merit(params.criterion, counts[: table.slots], params.min_branch)
-        return known * merit, MULTIWAY_CUT
-    keys = keys_of(tree, table.block, table.slots, stats.width)
+        large = 0
+        for slot in range(table.slots):
+            large += row_sum(counts, slot) > least
+        # Fast path: a table of ids seldom has two branches that are heavy enough.
+        merit = split_merit(params.criterion, counts[:-1], params.min_branch) if large > 1 else 0.0
+        return merit * total / observed, MULTIWAY_CUT
     pair = view(tree.scratch[PAIR], 0, (2, stats.width), np.float64)
     best, best_slot = 0.0, 0
     for slot in range(table.slots):
-        if keys[slot]:
+        if row_sum(counts, slot) > least:
             for label in range(stats.width):
                 pair[0, label] = counts[slot, label]
                 pair[1, label] = totals[label] - counts[slot, label]
             merit = split_merit(params.criterion, pair, params.min_branch)
             if merit > best:
                 best, best_slot = merit, slot
-    return known * best, best_slot
+    return best * total / observed, best_slot

@@ -7,7 +7,7 @@ import numpy as np
 from streamfold.compiled import inline, routine, signed, unsigned
 from streamfold.learners.trees.pool import Record, Records
 from streamfold.schemas.arrays import Floats, Ints
-from streamfold.schemas.blocks import Rows
+from streamfold.schemas.blocks import Events, Rows
 
 # The kinds of node.
 UNUSED = 0
@@ -34,6 +34,25 @@ class Sample(NamedTuple):
 
     numbers: Floats
     categories: Ints
+
+
+class Example(NamedTuple):
+    """One row of a block's events."""
+
+    sample: Sample  # it is routed by these
+    numbers: Floats  # what leaves read: the sample's numbers, with outliers clipped
+    label: int  # 0 if there is nothing to learn
+    weight: float
+    # Leaves that meet their first sample with the same `draw` observe the same features.
+    draw: int
+
+
+@inline
+def example_at(events: Events, row: int) -> Example:
+    at = unsigned(row)
+    sample = Sample(events.rows.numbers[at], events.rows.categories[at])
+    weight = events.weight[at]
+    return Example(sample, sample.numbers, signed(events.label[at] if weight > 0 else 0), weight, 0)
 
 
 @inline

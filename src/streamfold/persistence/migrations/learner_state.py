@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from streamfold.persistence.migrations.trees import upgrade_tree
 from streamfold.schemas.arrays import State
 
 
@@ -35,4 +36,4 @@ def _upgrade_nested(value: Any) -> Any:
             "trained": 1,
             "classes": len(by_class),
         }
-    return state
+    return upgrade_tree(state)

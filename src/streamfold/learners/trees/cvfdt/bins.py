@@ -1,7 +1,8 @@
 """Values to bins, so that a sample can be subtracted from the counts exactly as it was added.
 
 A feature has a row of edges. A number's bin is how many edges lie below it. For a nominal feature
-the row lists categories, one for each bin; all other categories share the last bin.
+the row lists categories, one for each bin; all other categories share the last bin. A category that
+is no longer seen gives its bin to a new one.
 """
 
 import math
@@ -10,14 +11,22 @@ from typing import NamedTuple
 import numpy as np
 
 from streamfold.compiled import inline, kernel, unsigned
-from streamfold.compiled.simd import LANES, lane_numbers, lane_sum, load, where, wide
+from streamfold.compiled.simd import LANES, lane_maximum, lane_numbers, load, where, wide
 from streamfold.learners.trees.nodes import Sample
+from streamfold.learners.trees.pool import Records
 from streamfold.schemas.arrays import Bytes, Floats, Ints
 
 BINS = 32
 EDGES = 30
 ABSENT = 31  # the bin of a missing value
 NO_EDGE = math.inf
+
+# When a category got its bin, when it was last trained on, and how often it has been since.
+USAGE = np.dtype([("first", "i8"), ("last", "i8"), ("count", "i8")])
+# A category is dead once it has been absent for this many of its mean gaps.
+_DEAD_AFTER = 8
+# Added to the time for which a category has been seen, so that a new one does not die at once.
+_LEAST_SPAN = 64
 
 _SUBSAMPLE = 2048
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
@@ -29,6 +38,10 @@ class Binned(NamedTuple):
     bins: Bytes  # [features], the numeric ones first
     present: Floats  # 1 or 0
     ranks: Floats  # the bin, or 0 if absent
+
+
+def new_usage(features: int) -> Records:
+    return np.zeros((features, EDGES), USAGE)
 
 
 def choose_edges(numbers: Floats, categories: Ints) -> Floats:
@@ -88,8 +101,8 @@ def category_bin(edges: Floats, category: float) -> int:
     """Return a category's own bin, or -1."""
     found = wide(0.0)
     for start in range(0, BINS, LANES):
-        found += where(load(edges, start) == category, lane_numbers(found) + (start + 1.0), 0.0)
-    return int(lane_sum(found)) - 1
+        found = where(load(edges, start) == category, lane_numbers(found) + (start + 1.0), found)
+    return int(lane_maximum(found)) - 1
 
 
 @inline
@@ -117,6 +130,24 @@ def bin_new_categories(edges: Floats, sample: Sample, bins: Bytes) -> None:
         if bins[feature] == ABSENT and sample.categories[column] >= 0:
             bins[feature] = number_of_edges(edges[feature])
             edges[feature, bins[feature]] = sample.categories[column]
+
+
+@inline
+def note_usage(usage: Records, numeric: int, bins: Bytes, time: int) -> None:
+    for feature in range(numeric, len(bins)):
+        if bins[feature] < EDGES:
+            use = usage[feature, bins[feature]]
+            use.last, use.count = time, use.count + 1
+
+
+@inline
+def dead_bin(usage: Records, time: int) -> int:
+    """Find a bin whose category has died, or return -1."""
+    for place in range(EDGES):
+        use = usage[place]
+        if (time - use.last) * use.count > _DEAD_AFTER * (use.last - use.first + _LEAST_SPAN):
+            return place
+    return -1
 
 
 @inline

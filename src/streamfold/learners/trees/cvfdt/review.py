@@ -147,6 +147,27 @@ def _check_split(tree: WindowTree, params: Params, index: int, scratch: ReviewSc
         tree.progress[0].alternates += 1
 
 
+@routine
+def _skip_empty_branch(
+    tree: WindowTree, params: Params, index: int, scratch: ReviewScratch
+) -> bool:
+    """Replace a node by one child, if no sample of a whole window has gone to the other."""
+    first = signed(tree.nodes[index].children)
+    if tree.progress[0].trained - tree.history[first].born < params.window:
+        return False
+    if tree.progress[0].trained - tree.history[first + 1].born < params.window:
+        return False
+    for empty, kept in (first, first + 1), (first + 1, first):
+        if tree.nodes[empty].kind == LEAF and tree.history[empty].weight == 0:
+            if tree.history[index].alternate:
+                _prune(tree, _release_alternate(tree, index), scratch.stack)
+            tree.nodes[index], tree.history[index] = tree.nodes[kept], tree.history[kept]
+            _set_counts(tree, index, tree.counts[kept])
+            give_back(tree.pool[0], tree.links, first, signed(2))
+            return True
+    return False
+
+
 @kernel
 def review(tree: WindowTree, params: Params, scratch: ReviewScratch) -> int:
     """Review every inner node, and return how many subtrees were replaced."""
@@ -155,6 +176,8 @@ def review(tree: WindowTree, params: Params, scratch: ReviewScratch) -> int:
     while waiting:
         waiting -= 1
         index, parent = scratch.pending[waiting, 0], scratch.pending[waiting, 1]
+        while tree.nodes[index].kind != LEAF and _skip_empty_branch(tree, params, index, scratch):
+            pass
         if tree.nodes[index].kind == LEAF:
             continue
         if tree.history[index].alternate:

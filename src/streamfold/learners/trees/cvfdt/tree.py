@@ -38,6 +38,7 @@ class WindowTree(NamedTuple):
     pool: Records  # [1] of POOL
     progress: Records  # [1] of PROGRESS
     edges: Floats  # [features, BINS]
+    usage: Records  # [features, EDGES] of USAGE
 
 
 class Params(NamedTuple):
@@ -53,6 +54,7 @@ class Params(NamedTuple):
     window: int
     bayes: bool
     most_rows: float  # of counts, at one for each node and class
+    most_classes: int  # later ones do not fit in memory, and are not learnt
 
 
 @inline

@@ -6,7 +6,16 @@ import numpy as np
 
 from streamfold.compiled import inline, kernel, routine, signed
 from streamfold.learners.common.softmax import softmax
-from streamfold.learners.trees.cvfdt.bins import Binned, bin_new_categories, find_bins, with_ranks
+from streamfold.learners.trees.cvfdt.bins import (
+    BINS,
+    EDGES,
+    Binned,
+    bin_new_categories,
+    dead_bin,
+    find_bins,
+    note_usage,
+    with_ranks,
+)
 from streamfold.learners.trees.cvfdt.node_counts import WEIGHT, add_sample, best_split, log_joint
 from streamfold.learners.trees.cvfdt.tree import (
     ROOT,
@@ -80,6 +89,7 @@ def _predict(
 
 @inline
 def _vote(prediction: _NodePrediction, scratch: Scratch, vote: Floats) -> None:
+    vote = vote[: len(scratch.scores)]
     if prediction.uses_bayes:
         softmax(scratch.scores, scratch.class_weights, vote)
         return
@@ -146,6 +156,31 @@ def _keep(window: Window, place: int, sample: Sample, bins: Bytes) -> None:
         window.bins[place, feature] = bins[feature]
 
 
+@inline
+def _reuse_dead_bins(tree: WindowTree, sample: Sample, bins: Bytes, time: int) -> None:
+    """Give a sample's categories that have no bin of their own those of dead categories."""
+    for column in range(len(sample.categories)):
+        feature = len(sample.numbers) + column
+        place = dead_bin(tree.usage[feature], time) if bins[feature] == EDGES else -1
+        if place >= 0:
+            for index in range(tree.pool[0].used + 1):
+                for row in tree.counts[index]:
+                    row[feature * BINS + EDGES] += row[feature * BINS + place]
+                    row[feature * BINS + place] = 0.0
+            tree.edges[feature, place], bins[feature] = sample.categories[column], place
+            tree.usage[feature, place].first, tree.usage[feature, place].count = time, 0
+
+
+@inline
+def _forget(tree: WindowTree, window: Window, place: int, time: int, scratch: Scratch) -> None:
+    bins = window.bins[place]
+    for feature in range(window.numbers.shape[1], len(bins)):
+        # If its category has lost its bin since, its counts have moved to the shared one.
+        if bins[feature] < EDGES and time < tree.usage[feature, bins[feature]].first:
+            bins[feature] = EDGES
+    _count(tree, window, place, time, -1.0, scratch)
+
+
 @routine
 def _try_split(tree: WindowTree, params: Params, index: int, work: Floats) -> None:
     counts = tree.counts[index]
@@ -190,7 +225,7 @@ def run(
     first: int,
     until: int,
 ) -> tuple[int, int]:
-    """Go on from a row until `until` samples have been trained, or the arrays of nodes are full.
+    """Go on from a row until `until` samples are trained, the nodes are full or a class is new.
 
     Returns the next row, and how many rows of votes were written.
     """
@@ -200,7 +235,10 @@ def run(
     for row in range(first, len(events.sample)):
         if progress.trained == until or tree.pool[0].used >= limit:
             return row, answered
-        if not (events.predict[row] or events.weight[row] > 0):
+        trains = events.weight[row] > 0 and events.label[row] < params.most_classes
+        if trains and events.label[row] >= progress.classes:
+            return row, answered
+        if not (events.predict[row] or trains):
             continue
         sample = Sample(events.rows.numbers[row], events.rows.categories[row])
         has_new_categories = find_bins(tree.edges, sample, scratch.bins)
@@ -209,21 +247,22 @@ def run(
         if events.predict[row]:
             _vote(prediction, scratch, votes[answered])
             answered += 1
-        if events.weight[row] == 0:
+        if not trains:
             continue
 
         label, time = events.label[row], progress.trained
         right = _score_prediction(tree, prediction, label)
         if time >= params.window:
-            _count(tree, window, place, time - params.window, -1.0, scratch)
+            _forget(tree, window, place, time - params.window, scratch)
         if has_new_categories:
             bin_new_categories(tree.edges, sample, scratch.bins)
+        _reuse_dead_bins(tree, sample, scratch.bins, time)
+        note_usage(tree.usage, params.numeric, scratch.bins, time)
         _keep(window, place, sample, scratch.bins)
         window.labels[place] = label
         window.weights[place] = np.ceil(events.weight[row] / WEIGHT_GRID) * WEIGHT_GRID
         if progress.alternates and phase >= params.check - params.test:
             _test_alternates(tree, params, window, place, right, scratch)
-        progress.classes = max(progress.classes, label + 1)
         progress.trained += 1
         for index in scratch.counting_nodes[: _count(tree, window, place, time, 1.0, scratch)]:
             history = tree.history[index]
@@ -237,7 +276,7 @@ def run(
 
 @kernel
 def recount(tree: WindowTree, params: Params, window: Window, scratch: Scratch) -> None:
-    """Count the window anew, once the edges have changed."""
+    """Count the window anew, once the edges have changed and their usage has been cleared."""
     for index in range(tree.pool[0].used + 1):
         clear(tree.counts[index])
         tree.history[index].weight = 0.0
@@ -247,4 +286,9 @@ def recount(tree: WindowTree, params: Params, window: Window, scratch: Scratch) 
         sample = Sample(window.numbers[place], window.categories[place])
         if find_bins(tree.edges, sample, window.bins[place]):
             bin_new_categories(tree.edges, sample, window.bins[place])
+        for feature in range(params.numeric, len(tree.edges)):
+            own = window.bins[place, feature]
+            if own < EDGES and not tree.usage[feature, own].count:
+                tree.usage[feature, own].first = time
+        note_usage(tree.usage, params.numeric, window.bins[place], time)
         _count(tree, window, place, time, 1.0, scratch)

@@ -1,0 +1,63 @@
+"""Outliers and changes of scale. The conformance suite has the plainest cases."""
+
+import numpy as np
+import pytest
+
+from tests.learners.harness import accuracy, run, stream
+
+models = pytest.mark.parametrize("spec", ["naive-bayes", "hoeffding-tree", "arf:members=3"])
+
+
+def threshold_stream(rows=5000, threshold=0.5):
+    numbers = np.random.default_rng(0).random((rows, 3))
+    return stream(numbers[:, 0] > threshold, numbers)
+
+
+def late_accuracy(spec, rows):
+    return accuracy(run(spec, rows)[-2000:], rows.label[-2000:])
+
+
+@models
+@pytest.mark.parametrize("spoilt", [[0, 1, 2], [31], [32], [20, 50], range(500, 3000, 400)])
+@pytest.mark.parametrize("size", [20, -999_999_999])
+def test_several_outliers_anywhere_do_no_lasting_harm(spec, spoilt, size):
+    rows = threshold_stream()
+    clean = late_accuracy(spec, rows)
+    rows.numbers[list(spoilt), 0] = size
+    assert late_accuracy(spec, rows) > clean - 0.015
+
+
+@models
+@pytest.mark.parametrize("row", [0, 1000])
+@pytest.mark.parametrize("share", [0, 0.02])
+def test_an_outlier_in_a_constant_or_sparse_column_is_harmless(spec, row, share):
+    rows = threshold_stream()
+    rows.numbers[:, 1] = rows.numbers[:, 1] < share
+    clean = late_accuracy(spec, rows)
+    rows.numbers[row, 1] = 999_999_999
+    assert late_accuracy(spec, rows) > clean - 0.01
+
+
+@models
+@pytest.mark.parametrize(("factor", "shift"), [(100, 0), (0.01, 0), (1, 1e6), (1e9, -5e8)])
+def test_a_change_of_unit_or_origin_is_followed(spec, factor, shift):
+    rows = threshold_stream(9000)
+    rows.numbers[4000:, 0] = rows.numbers[4000:, 0] * factor + shift
+    assert late_accuracy(spec, rows) > 0.95
+
+
+@pytest.mark.parametrize("share", [0.005, 0.3])
+def test_a_class_that_lies_far_from_the_others_is_learnt(share):
+    rows = threshold_stream()
+    far = (rows.numbers[:, 1] < share) & (rows.sample > 1000)
+    rows.label[far], rows.numbers[far, 2] = 2, 1000 + rows.numbers[far, 2]
+    predicted = run("naive-bayes", rows)[-2000:].argmax(axis=1)
+    assert np.mean(predicted[far[-2000:]] == 2) >= 0.9
+    assert np.mean((predicted == rows.label[-2000:])[~far[-2000:]]) > 0.95
+
+
+def test_a_feature_that_starts_late_does_not_rule_out_a_class_that_has_not_had_it():
+    rows = threshold_stream(3000)
+    rows.numbers[:2000, 1] = np.nan
+    rows = rows.having(weight=1.0 * ((rows.sample <= 2000) | (rows.label == 0)))
+    assert accuracy(run("naive-bayes", rows)[-200:], rows.label[-200:]) > 0.9
