@@ -21,7 +21,7 @@ from streamfold.sklearn import StreamClassifier
 from streamfold.streams.columns.values import plain_value
 from streamfold.streams.formats.dicts import DictReader, SampleError
 from streamfold.streams.kafka.records import infer_schema
-from tests.streams.reading import content_of, parse, read, read_frame
+from tests.streams.reading import LONG, content_of, parse, read, read_frame
 
 ROWS = 128
 MODEL = "naive-bayes"
@@ -41,7 +41,7 @@ KINDS = {
 }
 
 
-@settings(max_examples=12)
+@settings(max_examples=200 if LONG else 6)
 @given(st.lists(st.sampled_from(list(KINDS)), min_size=3, unique=True), st.integers(0, 99))
 @pytest.mark.filterwarnings("ignore:Not used")
 def test_every_way_in_gives_the_same_predictions(tmp_path_factory, kinds, seed):

@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 
 import numpy as np
 
@@ -11,6 +12,8 @@ from streamfold.streams.columns.packed_rows import concat
 from streamfold.streams.columns.strings import list_of
 from streamfold.streams.kafka.records import parse_records
 from streamfold.streams.sources import open_file, open_frame
+
+LONG = bool(os.environ.get("STREAMFOLD_LONG"))
 
 
 def read(path, **keys):

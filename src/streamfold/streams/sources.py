@@ -14,6 +14,7 @@ from streamfold.schemas.blocks import PackedBlock
 from streamfold.schemas.features import Schema
 from streamfold.schemas.job import Job
 from streamfold.schemas.spec import suggestion
+from streamfold.streams.columns.derivation import resumed_schema
 from streamfold.streams.columns.inference import infer
 from streamfold.streams.columns.packing import feature_columns, pack, rejection
 from streamfold.streams.columns.table import Table, shown
@@ -47,7 +48,9 @@ class TableSource:
             if schema is None:
                 schema = infer(reader.sample(), job)
             else:
-                _check_features(reader.sample(), schema, job.source)
+                table = reader.sample()
+                schema = resumed_schema(schema, job, table) if job.load else schema
+                _check_features(table, schema, job.source)
         except StreamfoldError:
             reader.close()
             raise

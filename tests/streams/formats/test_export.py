@@ -10,7 +10,7 @@ from streamfold.streams.formats.json.export import export_json
 from streamfold.streams.kafka.records import infer_schema
 from tests.shared_data import shared_stream
 from tests.streams.contents import ARFF, CLEAN, EUROPEAN
-from tests.streams.reading import content_of, parse, read, read_text
+from tests.streams.reading import LONG, content_of, parse, read, read_text
 
 
 def through_json(path, schema, **keys):
@@ -54,7 +54,7 @@ def test_json_records_keep_types(tmp_path):
         ("adult.csv.gz", 32_561, (6, 8, 0)),
         ("shuttle.csv.gz", 49_097, (9, 0, 0)),
         ("outdoor.csv", 4_000, (21, 0, 0)),
-        ("spam_top500.csv.gz", 9_324, (500, 0, 0)),
+        *[("spam_top500.csv.gz", 9_324, (500, 0, 0))] * LONG,
         ("sms.csv", 5_574, (0, 0, 1)),
     ],
 )

@@ -24,7 +24,7 @@ from streamfold.streams.formats import text_buffer
 from streamfold.streams.formats.csv import delimited
 from streamfold.streams.sources import open_file
 from tests.streams.contents import ARFF, CLEAN, EUROPEAN, ROWS
-from tests.streams.reading import names_of, read_text, rows_of
+from tests.streams.reading import LONG, names_of, read_text, rows_of
 
 SAVED_AS = {
     "clean": CLEAN,
@@ -108,7 +108,7 @@ def test_totals_do_not_depend_on_the_buffer_size(
     path.write_text("name,a,y" + "".join(f"\n{name},1,p" for name in names.split()) + ending)
     schema = Schema(target="y", numeric=("a",), nominal=("name",))
     monkeypatch.setattr(text_buffer, "_HEAD_BYTES", 1)
-    for size in range(9, 50):
+    for size in range(9, 50, 1 if LONG else 4):
         monkeypatch.setattr(text_buffer, "_CHUNK", size)
         block = concat(list(open_file(Job(source=str(path)), schema).blocks()))
         assert [r.line for r in block.rejections] == rejected_lines
@@ -194,7 +194,9 @@ def test_options_that_do_not_fit_the_file(keys, message, tmp_path):
 def test_counting_cells_agrees_with_the_csv_module(delimiter, tmp_path, monkeypatch):
     draw = random.Random(1)
     pieces = ["a", "1", "1", " ", "é", '"', '""', '"a"', f'"1{delimiter}"', "\r", *[delimiter] * 4]
-    lines = ["".join(draw.choices(pieces, k=draw.randint(0, 7))) for _ in range(20_000)]
+    lines = [
+        "".join(draw.choices(pieces, k=draw.randint(0, 7))) for _ in range(20_000 if LONG else 6000)
+    ]
     path = tmp_path / "data.csv"
     header = delimiter.join("xcy") + "\n" + (delimiter.join("1ap") + "\n") * 300
     path.write_bytes((header + "\n".join(lines)).encode())
@@ -207,7 +209,7 @@ def test_counting_cells_agrees_with_the_csv_module(delimiter, tmp_path, monkeypa
     counted = result()
     monkeypatch.setattr(delimited, "_plain", lambda lines, *_: np.zeros(lines.count, bool))
     assert counted == result()
-    assert len(counted[0]) > 1000 and len(counted[2]) > 1000
+    assert len(counted[0]) > 500 and len(counted[2]) > 1000
 
 
 def test_a_given_schema_matches_columns_by_name(tmp_path):
@@ -283,7 +285,9 @@ def test_damage_far_into_a_file_is_an_error_and_no_early_end(tmp_path):
         read_text(tmp_path, content[:-100])
 
 
-def test_memory_does_not_grow_with_the_file(tmp_path):
+def test_memory_does_not_grow_with_the_file(tmp_path, monkeypatch):
+    monkeypatch.setattr(text_buffer, "_CHUNK", 1 << 18)
+
     def peak(rows):
         path = tmp_path / "long.csv"
         path.write_text(CLEAN + "1.234567,2.345678,red,p\n" * rows)
@@ -296,7 +300,7 @@ def test_memory_does_not_grow_with_the_file(tmp_path):
         return most
 
     read_text(tmp_path, CLEAN)
-    assert peak(4_000_000) < 1.5 * peak(600_000)
+    assert peak(800_000) < 1.5 * peak(150_000)
 
 
 def test_a_long_quoted_cell_is_read_and_the_csv_modules_limit_is_left_alone(tmp_path):

@@ -1,7 +1,6 @@
 """The compiled scanner gives what msgspec alone gives, whatever the records are."""
 
 import json
-import os
 import random
 from decimal import Decimal
 
@@ -13,9 +12,9 @@ from streamfold.streams.columns.packing import pack
 from streamfold.streams.columns.table import NO_VALUES
 from streamfold.streams.formats.json.json_table import schema_table
 from streamfold.streams.formats.json.scanned_table import scanned_table
-from tests.streams.reading import content_of
+from tests.streams.reading import LONG, content_of
 
-SCALE = 30 if os.environ.get("STREAMFOLD_LONG") else 1
+SCALE = 30 if LONG else 1
 SCHEMA = Schema(
     target="y",
     numeric=("a", "u.b", "v.0", "v.1"),

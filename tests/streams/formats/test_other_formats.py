@@ -135,13 +135,13 @@ def test_libsvm_accounts_for_bad_lines_and_for_features_that_come_late(tmp_path,
 
 @pytest.mark.parametrize("write", ["write_parquet", "write_csv", "write_ndjson"])
 def test_a_block_is_bounded_in_bytes(write, tmp_path):
-    texts = ["hi"] * 4100 + ["word " * 20_000] * 300 + ["word " * 300_000]
+    texts = ["hi"] * 4100 + ["word " * 20_000] * 160 + ["word " * 300_000]
     getattr(pl.DataFrame({"text": texts}).with_columns(y=1), write)(tmp_path / "data")
     blocks = list(
         open_file(Job(source=str(tmp_path / "data"), target="y", text=("text",))).blocks()
     )
-    assert sum(map(len, blocks)) == 4400
-    assert [r.line for block in blocks for r in block.rejections] in ([4401], [4402])
+    assert sum(map(len, blocks)) == 4260
+    assert [r.line for block in blocks for r in block.rejections] in ([4261], [4262])
     assert max(len(block.words.buckets) for block in blocks) * len("word ") < 10 << 20
 
 

@@ -205,7 +205,7 @@ def _keys(table: Table, schema: Schema) -> Longs:
     keys = np.full((len(table), len(schema.keys)), NO_KEY, np.int64)
     for place, name in enumerate(schema.keys):
         if name in table.columns and len(table):
-            keys[:, place] = read_keys(table.strings(name), missing_words(schema, name))
+            keys[:, place] = read_keys(table.utf8(name), missing_words(schema, name))
     return keys
 
 
