@@ -26,11 +26,11 @@ def seconds(plan, packed, mode):
     for part in [*packed, None]:
         for block in (router.finish() if part is None else router.process(part)).blocks:
             voted = shard.process(block)
-            for reading in scorer.process(voted).readings if mode != "none" else ():
+            for lazy in scorer.score([voted]).reports if mode != "none" else ():
                 if mode == "curves too":
-                    reading.point()
-                if reading.marker.final:
-                    reading.report()
+                    lazy.point()
+                if lazy.marker.final:
+                    lazy.report()
     return time.thread_time() - start
 
 
@@ -43,7 +43,7 @@ def main():
 
     rows, least = [], 1.0
     for name in STREAMS:
-        job = Job(source=source_of(name, given.data))
+        job = Job(source=source_of(name, given.data), models=("hoeffding-tree",))
         source = open_file(job)
         plan, packed = Plan(job, source.schema), list(source.blocks())
         runs = [[seconds(plan, packed, mode) for mode in MODES] for _ in range(given.repeats)]
