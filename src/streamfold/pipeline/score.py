@@ -7,17 +7,33 @@ from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
+from streamfold.alerts.baselines import BaselineMonitor, Outcomes
 from streamfold.evaluation.comparison.tracker import Compared, ComparisonTracker
 from streamfold.evaluation.metrics.accumulator import Retention
 from streamfold.evaluation.metrics.positive import decision_rule
-from streamfold.evaluation.metrics.prediction_log import LOSS_ROWS, DecisionRule, decide
+from streamfold.evaluation.metrics.prediction_log import (
+    BASELINES,
+    LOSS_ROWS,
+    TESTED,
+    WRONG,
+    DecisionRule,
+    decide,
+)
 from streamfold.evaluation.reporting.lazy_report import LazyReport
 from streamfold.evaluation.reporting.model_scorer import ModelScorer
 from streamfold.evaluation.reporting.setup import setup_of
 from streamfold.pipeline.plan import Plan
 from streamfold.schemas.arrays import Floats, Ints, State
-from streamfold.schemas.blocks import MISSING, BlockInfo, Predictions, VotedBlock, VoteSum
+from streamfold.schemas.blocks import (
+    MISSING,
+    BlockInfo,
+    Predictions,
+    ReportMarker,
+    VotedBlock,
+    VoteSum,
+)
 from streamfold.schemas.codec import decode, encode
 from streamfold.schemas.ragged import take_ragged
 from streamfold.schemas.reports import ModelSize
@@ -42,6 +58,7 @@ class Scorer:
             model.spec: ModelScorer(retention, plan.folds, model.detects_drift)
             for model in plan.models
         }
+        self._monitors = {spec: BaselineMonitor(spec, list(BASELINES)) for spec in self._scorers}
         self._comparisons = ComparisonTracker(plan.job, plan.scheme, plan.follows_leader)
         self._setup = setup_of(plan.job, plan.schema)
         self._next = 0
@@ -63,6 +80,7 @@ class Scorer:
             "next": self._next,
             "answers": [encode(voted) for block in self._answers.values() for voted in block],
             "models": {spec: scorer.state() for spec, scorer in self._scorers.items()},
+            "monitors": {spec: monitor.state() for spec, monitor in self._monitors.items()},
             "comparisons": self._comparisons.state(),
         }
 
@@ -74,6 +92,8 @@ class Scorer:
             self._answers[voted.number].append(voted)
         for spec in self._scorers.keys() & state["models"].keys():
             self._scorers[spec].restore(state["models"][spec])
+        for spec in self._monitors.keys() & state["monitors"].keys():
+            self._monitors[spec].restore(state["monitors"][spec])
         if state["comparisons"] is not None:
             self._comparisons.restore(state["comparisons"])
 
@@ -106,7 +126,7 @@ class Scorer:
                 periods=compared.periods[index],
                 leader=compared.leader_at(marker.row),
             )
-            for index, marker in enumerate(info.markers)
+            for index, marker in enumerate(self._with_alerts(info, losses))
         ]
         predictions = [
             _predictions(info, vote_sum, rows, rule)
@@ -116,6 +136,19 @@ class Scorer:
             _add_delayed_labels(predictions[0], info)
         written = [p for p in predictions if len(p.sample) or p.late_sample is not None]
         return Scored(reports, written)
+
+    def _with_alerts(self, info: BlockInfo, losses: Ints) -> list[ReportMarker]:
+        """Add to the route step's alerts those about models that have fallen below a baseline."""
+        predicted = {"majority": info.majority, "no-change": info.previous}
+        markers = info.markers
+        for monitor, own in zip(self._monitors.values(), losses, strict=True):
+            outcomes = Outcomes(info.sample, info.label, own[TESTED], own[WRONG])
+            found = monitor.process(outcomes, predicted, [marker.row for marker in markers])
+            markers = [
+                replace(marker, alerts=marker.alerts + alerts) if alerts else marker
+                for marker, alerts in zip(markers, found, strict=True)
+            ]
+        return markers
 
     def _published(
         self, info: BlockInfo, votes: dict[str, list[VoteSum]], compared: Compared

@@ -8,6 +8,7 @@ import msgspec
 from streamfold.evaluation.comparison.pairs import better_of
 from streamfold.evaluation.metrics.wording import UNDEFINED, metric_words, score_text, shown
 from streamfold.evaluation.reporting.rejections import place_of
+from streamfold.schemas.derived import derived_lines
 from streamfold.schemas.features import Schema
 from streamfold.schemas.messages import Rejection
 from streamfold.schemas.reports import (
@@ -187,7 +188,10 @@ def schema_lines(schema: Schema) -> list[str]:
     kinds = {"numeric": schema.numeric, "nominal": schema.nominal, "text": schema.text}
     lines = [f"target: {schema.target}"]
     lines += [f"{kind} ({len(names)}): {_listed(names)}" for kind, names in kinds.items() if names]
-    lines += [f"{use}: {name}" for use in ("id", "weight") if (name := getattr(schema, use))]
+    lines += [
+        f"{use}: {name}" for use in ("id", "weight", "time") if (name := getattr(schema, use))
+    ]
+    lines += derived_lines(schema.derived)
     lines += [f"left out: {name} {reason}" for name, reason in schema.left_out.items()]
     return lines + [f"check: {name} {reason}" for name, reason in schema.flagged.items()]
 
