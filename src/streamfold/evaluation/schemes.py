@@ -167,10 +167,6 @@ class Cross(_Distributed, frozen=True):
             return None
         return "wilcoxon" if self.c == 1 else "5x2-f" if (self.k, self.c) == (2, 5) else None
 
-    @property
-    def tests_disjoint(self) -> bool:
-        return self.test == "own"
-
     def _fill(self, roles: Roles, key: int, samples: Longs) -> None:
         roles.repeats[:] = 1
         _cross(roles, key, samples, self.k)

@@ -7,6 +7,7 @@ import numpy as np
 
 from streamfold.learners.base import Learner
 from streamfold.learners.group import sum_votes, total_size
+from streamfold.learners.widened import restore_learner
 from streamfold.persistence.model_folder import saved_model
 from streamfold.pipeline.plan import Plan, Unit
 from streamfold.schemas.arrays import State
@@ -35,7 +36,8 @@ class Shard:
             size = total_size(members if block.info.markers else ())
             if block.warming is not None:
                 votes[block.warming[role][events.predict]] = 0.0
-            vote_sums.append(VoteSum(spec, role, votes, drifts, size))
+            weights = members[0].member_weights() if block.info.markers else {}
+            vote_sums.append(VoteSum(spec, role, votes, drifts, size, weights))
         return VotedBlock(
             number=block.number,
             shard=self._number,
@@ -46,23 +48,31 @@ class Shard:
 
     def state(self) -> State:
         units = self.learners.items()
-        return {"units": [unit._asdict() | {"state": learner.state()} for unit, learner in units]}
+        return {
+            "units": [
+                unit._asdict() | {"state": learner.state(), "features": learner.context.features}
+                for unit, learner in units
+            ]
+        }
 
     def restore(self, state: State) -> None:
         """Restore the units that the plan still has."""
         for stored in state["units"]:
             unit = Unit(stored["model"], stored["role"], stored["member"])
             if unit.model in self._models and unit.role < self._plan.roles_of(unit.model):
-                self.learners[unit] = self._untrained(unit)
-                self.learners[unit].restore(stored["state"])
+                # Version 1 did not name the features, and they could not change.
+                state, features = stored["state"], stored.get("features")
+                self.learners[unit] = restore_learner(self._untrained(unit), state, features)
 
     def learner(self, unit: Unit) -> Learner[Any]:
         if unit not in self.learners:
             self.learners[unit] = self._untrained(unit)
             if self._plan.job.load is not None:
                 saved = saved_model(self._plan.job.load, unit.model)
+                schema = saved.header.schema.with_derived_numbers()
                 with saved.checking():
-                    self.learners[unit].restore(saved.member(unit.member))
+                    state, features = saved.member(unit.member), schema.numeric + schema.nominal
+                    self.learners[unit] = restore_learner(self.learners[unit], state, features)
         return self.learners[unit]
 
     def _untrained(self, unit: Unit) -> Learner[Any]:

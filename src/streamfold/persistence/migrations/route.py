@@ -71,6 +71,7 @@ def _router(old: State, names: list[list[str]]) -> State:
             "join": join and _join(join, names),
         },
         "history": None,
+        "monitors": None,
         "kept": old["kept"],
         "kept_names": names,
         "dispatcher": {

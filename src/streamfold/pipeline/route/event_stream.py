@@ -22,9 +22,18 @@ _ROWS_WHILE_REPLACING = 1024
 
 
 class EventStream:
-    def __init__(self, plan: Plan, derived_bytes: int, on_replace: Callable[[int], None]) -> None:
-        """`on_replace` is told the code of each class that gives way to another."""
-        self._plan, self._on_replace = plan, on_replace
+    def __init__(
+        self,
+        plan: Plan,
+        derived_bytes: int,
+        on_replace: Callable[[int], None],
+        on_read: Callable[[EventBatch], None],
+    ) -> None:
+        """`on_replace` is told the code of each class that gives way to another.
+
+        `on_read` is shown the rows before their labels are joined.
+        """
+        self._plan, self._on_replace, self._on_read = plan, on_replace, on_read
         job = plan.job
         self._protected = {*filter(None, (job.positive, job.unlabelled)), *job.class_weight}
         self._unlabelled = MISSING
@@ -100,6 +109,7 @@ class EventStream:
             yield self.intake.reject_times(timed.wild)
         for block, clock, times, _ in self._between_replacements(timed):
             batch, kept, refused = self.intake.take_rows(block, times)
+            self._on_read(batch)
             yield refused
             if self._join is not None:
                 clock = clock.take(kept) if clock and kept is not None else clock

@@ -18,6 +18,7 @@ from streamfold.pipeline.route.dispatch import Dispatcher
 from streamfold.pipeline.route.event_batch import EventBatch
 from streamfold.pipeline.route.event_stream import EventStream
 from streamfold.pipeline.route.kept_rows import KeptRows, read_holdout_file, with_full_chunks
+from streamfold.pipeline.route.monitors import Monitors
 from streamfold.pipeline.route.signature import check_resumes, signature
 from streamfold.schemas import stored
 from streamfold.schemas.arrays import State
@@ -36,7 +37,10 @@ class Router:
     def __init__(self, plan: Plan, run: str, shards: int) -> None:
         self._plan = plan
         self._derived = DerivedColumns(plan.schema, plan.budget.history)
-        self._events = EventStream(plan, self._derived.bytes_per_waiting, self._forget_class)
+        self._monitors = Monitors(plan)
+        self._events = EventStream(
+            plan, self._derived.bytes_per_waiting, self._forget_class, self._monitors.watch
+        )
         self._intake = self._events.intake
         self._dispatcher = Dispatcher(plan, run, shards)
         self._blank = self._with_derived(self._events.blank)
@@ -71,7 +75,10 @@ class Router:
     def process(self, block: PackedBlock) -> Routed:
         self._begin()
         self._unreported = True
-        return self._route_all(self._events.process(block))
+        routed = self._route_all(self._events.process(block))
+        counts = Counts(**self._events.counts())
+        self._monitors.stream.watch_block(block, routed.rejections, counts)
+        return self._with_alerts(routed)
 
     def peek(self, block: PackedBlock) -> Rows:
         """The features that each row would get if it came next. Nothing changes."""
@@ -99,9 +106,10 @@ class Router:
         blocks, rejections = self._route_all(self._events.finish())
         blocks += self._send_kept(self.samples)
         blocks[-1].info.markers[-1].final = True
+        blocks[-1].info.markers[-1].features = self._monitors.relevance.ranking()
         if self._plan.scheme.trains_in_chunks:
             self._kept.latest(0)
-        return Routed(blocks, rejections)
+        return self._with_alerts(Routed(blocks, rejections))
 
     def names(self) -> Names:
         """The words behind the codes of classes and categories."""
@@ -144,6 +152,7 @@ class Router:
             "history": self._derived.state(),
             "kept": self._kept.everything().columns(),
             "kept_names": ColumnNames.of(self._plan.feature_schema),
+            "monitors": self._monitors.state(),
             "dispatcher": self._dispatcher.state(),
         }
 
@@ -156,6 +165,7 @@ class Router:
         self._derived.restore(state["history"])
         self._dispatcher.restore(state["dispatcher"], len(self.classes))
         self.samples = self._intake.counts["samples"]
+        self._monitors.restore(state["monitors"], self.samples)
         names = ColumnNames(*state["kept_names"]), ColumnNames.of(self._plan.feature_schema)
         self._kept = KeptRows(self._blank.restored(state["kept"], *names))
         self._events.code_unlabelled()
@@ -232,9 +242,14 @@ class Router:
     def _unscheduled_report(self) -> Routed:
         (marker,) = self._markers([0], [self.samples])
         marker.scheduled = False
-        return Routed(self._send(self._blank, [marker]), [])
+        return self._with_alerts(Routed(self._send(self._blank, [marker]), []))
+
+    def _with_alerts(self, routed: Routed) -> Routed:
+        self._monitors.stream.add_alerts(m for block in routed.blocks for m in block.info.markers)
+        return routed
 
     def _send(self, batch: EventBatch, markers: list[ReportMarker]) -> list[RoutedBlock]:
+        self._monitors.rank_features(batch, markers, len(self.classes))
         return self._dispatcher.send(batch, markers, self.classes)
 
     def _markers(self, rows: list[int], due: list[int]) -> list[ReportMarker]:
