@@ -8,6 +8,7 @@ import numpy as np
 from streamfold.compiled import kernel
 from streamfold.learners.base import NO_DRIFTS, Learner
 from streamfold.learners.catalog import Model
+from streamfold.learners.widened import restore_learner
 from streamfold.schemas import codec
 from streamfold.schemas.arrays import Floats, Longs, State
 from streamfold.schemas.blocks import Events
@@ -32,8 +33,7 @@ class MemberGroup:
         return sum_votes(self.members, events, classes, len(self.members) == 1)[0]
 
     def restore(self, states: Iterable[State]) -> None:
-        for member, state in zip(self.members, states, strict=True):
-            member.restore(state)
+        self.members = [restore_learner(*pair) for pair in zip(self.members, states, strict=True)]
 
     def __getstate__(self) -> tuple[Any, bytes]:
         return self._arguments, codec.encode([member.state() for member in self.members])

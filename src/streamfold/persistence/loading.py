@@ -15,14 +15,19 @@ from streamfold.persistence.route_memory import names_of
 from streamfold.persistence.saving import SAVED_KEYS
 from streamfold.schemas.blocks import MISSING, Events, Rows, Words
 from streamfold.schemas.features import Schema
-from streamfold.schemas.job import Job
+from streamfold.schemas.job import Job, is_topic
+from streamfold.streams.columns.derivation import resumed_schema
 
 
 def load_members(saved: SavedModel, trusted: Collection[str] = ()) -> MemberGroup:
     _require_trust(saved, trusted)
     header = saved.header
     with saved.checking():
-        group = MemberGroup(resolve_model(header.spec), header.schema, header.settings["seed"])
+        group = MemberGroup(
+            resolve_model(header.spec),
+            header.schema.with_derived_numbers(),
+            header.settings["seed"],
+        )
         group.restore(map(saved.member, range(len(group.members))))
         # A learner can tell that its state fits the classes only when it votes.
         group.votes(_blank_event(group), len(names_of(header.schema, saved.memory).classes))
@@ -79,8 +84,7 @@ def stored_schema(job: Job) -> Schema | None:
     schema = saved_model(job.load, job.models[0]).header.schema
     declared: dict[str, Collection[str | None]] = {
         "target": {job.target} - {None, schema.target},
-        "numeric": set(job.numeric) - set(schema.numeric),
-        "nominal": set(job.nominal) - set(schema.nominal),
+        "time": {job.time} - {None, schema.time},
         "text": set(job.text) - set(schema.text),
         "ignore": set(job.ignore) & {*schema.numeric, *schema.nominal, *schema.text},
         "id": {job.id} - {None, schema.id},
@@ -91,7 +95,8 @@ def stored_schema(job: Job) -> Schema | None:
             raise StreamfoldError(
                 f"`{key}` names {column!r}, but the saved model was not trained that way."
             )
-    return schema
+    # A file's new columns are added as it is opened, when its first rows give the time scales.
+    return resumed_schema(schema, job) if is_topic(job.source) else schema
 
 
 def _require_trust(saved: SavedModel, trusted: Collection[str]) -> None:

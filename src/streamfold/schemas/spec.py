@@ -89,7 +89,9 @@ def describe_options(kind: type[Options]) -> Iterator[OptionHelp]:
 
 def suggestion(word: str, known: Collection[str]) -> str:
     """Return a sentence that offers the nearest known word, if one is near."""
-    return "".join(f" Did you mean {near!r}?" for near in get_close_matches(word, known, n=1))
+    spellings = {name.casefold(): name for name in known}
+    nearest = get_close_matches(word.casefold(), spellings, n=1)
+    return "".join(f" Did you mean {spellings[near]!r}?" for near in nearest)
 
 
 def _allowed(kind: Any) -> str:
