@@ -26,8 +26,8 @@ SCHEMES = (
     *("bootstrap:k=10", "split:k=10,test=all", "cross:k=10,test=all", "bootstrap:k=10,test=all"),
 )
 LOOKS = 200
-# The tests, and the trials on which constants were chosen, use lower seeds.
-FIRST_SEED = 10_001
+# The tests, and the trials on which constants were chosen, used lower seeds.
+FIRST_SEED = 20_001
 
 
 def routed(plan, source):

@@ -15,7 +15,6 @@ from streamfold.evaluation.metrics.accumulator import Retention
 from streamfold.evaluation.metrics.positive import decision_rule
 from streamfold.evaluation.metrics.prediction_log import (
     BASELINES,
-    LOSS_ROWS,
     TESTED,
     WRONG,
     DecisionRule,
@@ -106,7 +105,7 @@ class Scorer:
             for vote_sum in voted.vote_sums:
                 parts[vote_sum.model, vote_sum.role].append(vote_sum)
         rule = decision_rule(plan.job, info.classes)
-        losses = np.zeros((len(self._scorers), LOSS_ROWS, len(info.sample)), np.int32)
+        losses = self._comparisons.blank_losses(len(info.sample))
         votes, snapshots = {}, {}
         for (spec, scorer), own in zip(self._scorers.items(), losses, strict=True):
             votes[spec] = [reduce(_added, parts[spec, role]) for role in range(plan.roles_of(spec))]

@@ -43,18 +43,20 @@ def test_it_covers_a_mean_that_drifts_with_the_past_at_every_look():
 
 @pytest.mark.parametrize("rank_by", ["accuracy", "brier"])
 @pytest.mark.parametrize(("scheme", "overlap"), [("prequential", 1), ("cross:k=3,test=all", 3)])
-def test_the_interval_is_on_each_samples_mean_over_folds(rank_by, scheme, overlap):
+def test_the_interval_is_over_every_pairing_of_the_folds(rank_by, scheme, overlap):
     draws = np.random.default_rng(1)
     y = np.arange(3000) % 2
     chances = {A: draws.random((overlap, 3000)) * 0.8 + y * 0.2, B: draws.random((overlap, 3000))}
     votes = {spec: np.stack([1 - p, p], axis=-1) for spec, p in chances.items()}
     report = scored(y, votes, 777, validation=scheme, rank_by=rank_by)[-1].report()
     scores = {
-        spec: ((p - y) ** 2 if rank_by == "brier" else (p > 0.5) == y).mean(axis=0)
+        spec: ((p - y) ** 2 if rank_by == "brier" else (p > 0.5) == y) * 1.0
         for spec, p in chances.items()
     }
-    gain, (pair,) = scores[A] - scores[B], report.comparisons
-    expected = Gains(len(gain), gain.sum(), gain @ gain).interval(0.05)
+    # [A's folds, B's folds, samples]
+    gain, (pair,) = scores[A][:, None] - scores[B], report.comparisons
+    sums = (part.mean(axis=(0, 1)).sum() for part in (gain, 1.5 * gain**2))
+    expected = Gains(3000, *sums).interval(0.05)
     assert (pair.a, pair.anytime.metric) == (A, rank_by)
     assert (pair.anytime.low, pair.anytime.high) == pytest.approx(expected, abs=1e-6)
     assert f"significantly better than {B};" in report.verdict

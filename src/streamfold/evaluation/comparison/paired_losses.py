@@ -11,13 +11,19 @@ import numpy as np
 
 from streamfold.compiled import inline, kernel
 from streamfold.evaluation.comparison.anytime import Gains
-from streamfold.evaluation.metrics.prediction_log import BRIER_UNIT, SQUARED_ERROR, TESTED, WRONG
+from streamfold.evaluation.metrics.prediction_log import (
+    BRIER_UNIT,
+    FOURTH_POWER,
+    SQUARED_ERROR,
+    TESTED,
+    WRONG,
+)
 from streamfold.schemas.arrays import Flags, Floats, Ints, Longs, State
 
 PERIOD = 250
 
 # The last axis of sums[a, b] is TESTED, then a's gains over b and their squares in each loss.
-# sums[a, a] has a's own mistakes in place of the first gain.
+# sums[a, a] has a's own mistakes in place of the first gain, and nothing else of use.
 ACCURACY, BRIER = 1, 3
 _COLUMNS = 5
 GAIN_COLUMNS = {"accuracy": ACCURACY, "brier": BRIER}
@@ -41,12 +47,17 @@ class _Sums(NamedTuple):
 
 
 class PairedLosses:
-    """A sample's loss is summed over the folds that test on it, and divided by `overlap`."""
+    """A sample's loss is summed over the folds that test on it, and divided by `overlap`.
+
+    The square of a gain is taken over every pairing of the two models' folds. That adds the spread
+    among each model's folds, without which the luck of a few folds would pass for a real lead.
+    """
 
     def __init__(self, specs: tuple[str, ...], overlap: int) -> None:
         self._specs = specs
         units = np.array([1, 1, 1, BRIER_UNIT, BRIER_UNIT**2], np.float64)
         self._scales = 1 / (units * np.array([1, 1, overlap, 1, overlap]) * overlap)
+        self._loss_rows = FOURTH_POWER + (overlap > 1 and len(specs) > 1)
         self._latest = 0
         self.restart()
 
@@ -54,10 +65,13 @@ class PairedLosses:
         shape = (len(self._specs), len(self._specs), _COLUMNS)
         self._sums, self._filled = _Sums(np.zeros(shape), np.zeros(shape, np.int64)), 0
 
+    def blank_losses(self, rows: int) -> Ints:
+        return np.zeros((len(self._specs), self._loss_rows, rows), np.int32)
+
     def add(
         self, losses: Ints, rows: Longs, sample: Longs, arrives: Flags, markers: list[int]
     ) -> tuple[Periods, Floats]:
-        """Add a block's [models, LOSS_ROWS, n], in which some fold was tested on `rows`.
+        """Add a block's `blank_losses`, filled in, in which some fold was tested on `rows`.
 
         Returns the periods that ended, and the sums over the whole stream at each marker.
         """
@@ -126,6 +140,8 @@ def _add_rows(sums: Longs, losses: Ints, start: int, end: int) -> None:
             tested, wrong = tested + losses[a, TESTED, row], wrong + losses[a, WRONG, row]
         sums[a, a, TESTED] += tested
         sums[a, a, ACCURACY] += wrong
+        if losses.shape[1] > FOURTH_POWER:
+            _add_spread(sums, losses, a, start, end)
         for b in range(a):
             tested = right = right_squares = brier = brier_squares = 0
             for row in rows:
@@ -140,6 +156,21 @@ def _add_rows(sums: Longs, losses: Ints, start: int, end: int) -> None:
             for column, value in enumerate((tested, right, right_squares, brier, brier_squares)):
                 sums[a, b, column] += value
                 sums[b, a, column] += -value if column in (ACCURACY, BRIER) else value
+
+
+@inline
+def _add_spread(sums: Longs, losses: Ints, model: int, start: int, end: int) -> None:
+    """Add n Σx² - (Σx)², over a model's n folds on each row, to the squares of all its pairs."""
+    in_accuracy = in_brier = 0
+    for row in range(np.uintp(start), np.uintp(end)):
+        tested, wrong = losses[model, TESTED, row], losses[model, WRONG, row]
+        error, squares = losses[model, SQUARED_ERROR, row], losses[model, FOURTH_POWER, row]
+        in_accuracy += wrong * (tested - wrong)
+        in_brier += max(0, tested * squares * BRIER_UNIT - error * error)
+    for other in range(len(losses)):
+        for column, spread in ((ACCURACY + 1, in_accuracy), (BRIER + 1, in_brier)):
+            sums[model, other, column] += spread
+            sums[other, model, column] += spread
 
 
 @kernel

@@ -13,6 +13,10 @@ from streamfold.evaluation.schemes import Scheme
 from streamfold.schemas.arrays import Floats
 from streamfold.schemas.reports import Anytime, Comparison
 
+# Two equally good learners give models that do differ a little, by the luck of their training.
+# The squared gains count this many times, so that such luck seldom passes for a lead.
+_WIDENING = 1.5
+
 
 class Ranking(NamedTuple):
     metric: str
@@ -87,7 +91,8 @@ def better_of(pair: Comparison) -> str | None:
 
 def _anytime(both: Floats, metric: str, level: float, brier_range: int) -> Anytime:
     lead, scale = gains(both, metric), -brier_range if metric == "brier" else 1
-    low, high = sorted(scale * end for end in lead.interval(level))
+    widened = lead._replace(squares=_WIDENING * lead.squares)
+    low, high = sorted(scale * end for end in widened.interval(level))
     difference = scale * lead.total / lead.samples + 0.0 if lead.samples else None
     return Anytime(metric=metric, difference=difference, low=low, high=high)
 

@@ -36,6 +36,7 @@ class ComparisonTracker:
         self._job, self._scheme = job, scheme
         self._rank_by = metric_name(job.rank_by)
         self._paired = PairedLosses(job.models, scheme.tests_per_sample)
+        self.blank_losses = self._paired.blank_losses
         self._timeline = TimelineRecorder(job.models)
         self._leader = LeaderTracker(job.models) if follows_leader else None
         self.restarts = 0

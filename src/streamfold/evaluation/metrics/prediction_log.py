@@ -17,8 +17,8 @@ BASELINES = {"majority": MAJORITY, "no-change": PREVIOUS}
 LABEL = PREDICTORS
 
 # The rows of a model's losses on a block, each summed over the folds that tested on the sample.
-TESTED, WRONG, SQUARED_ERROR = range(3)
-LOSS_ROWS = 3
+# The last holds squares of the one before. It is there only if folds share their test samples.
+TESTED, WRONG, SQUARED_ERROR, FOURTH_POWER = range(4)
 # There, the greatest squared error counts as this whole number.
 BRIER_UNIT = 1 << 20
 
@@ -92,6 +92,11 @@ def add_losses(log: Entries, start: int, rows: Longs, losses: Ints) -> None:
     else:
         for scored in range(len(rows)):
             _add_loss(log, np.uintp(start + scored), losses, np.uintp(rows[scored]))
+
+    if len(losses) > FOURTH_POWER:
+        for scored in range(len(rows)):
+            share = log.squared_error[np.uintp(start + scored)] / 2
+            losses[FOURTH_POWER, np.uintp(rows[scored])] += int(share * share * BRIER_UNIT + 0.5)
 
 
 @inline
