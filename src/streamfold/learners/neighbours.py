@@ -14,6 +14,7 @@ from streamfold.compiled.simd import (
     first_lane,
     lane_maximum,
     lane_numbers,
+    lane_sum,
     maximum,
     minimum,
     narrow,
@@ -40,6 +41,7 @@ _LEAST_DISTANCE = 1e-9
 _FARTHEST = 1e15
 # Distances to this many samples are found at once.
 _BLOCK = 4 * NARROW_LANES
+_COMPLETE, _INCOMPLETE, _NOMINAL = range(3)
 
 
 class NeighbourOptions(Options, frozen=True):
@@ -166,33 +168,40 @@ def _write_points(model: _Model, start: int, stop: int) -> None:
 
 
 @inline
-def _squared(gaps: Lanes, cap: float) -> Lanes:
-    return where(gaps == gaps, gaps * gaps, _MISMATCH) if cap == 0 else minimum(gaps * gaps, cap)
+def _squared(gaps: Lanes, kind: int) -> Lanes:
+    if kind == _NOMINAL:
+        return minimum(gaps * gaps, _MISMATCH)
+    return where(gaps == gaps, gaps * gaps, _MISMATCH) if kind == _INCOMPLETE else gaps * gaps
 
 
 @inline
-def _add_feature(sums: Lanes, points: _Singles, start: int, value: float, cap: float) -> Lanes:
-    return (
-        sums[0] + _squared(load_narrow(points, start) - value, cap),
-        sums[1] + _squared(load_narrow(points, start + NARROW_LANES) - value, cap),
-        sums[2] + _squared(load_narrow(points, start + 2 * NARROW_LANES) - value, cap),
-        sums[3] + _squared(load_narrow(points, start + 3 * NARROW_LANES) - value, cap),
-    )
+def _add_features(sums: Lanes, search: _Search, features: range, start: int, kind: int) -> Lanes:
+    for feature in features:
+        value, points = search.query[feature], search.points[feature]
+        if not math.isnan(value):
+            sums = (
+                sums[0] + _squared(load_narrow(points, start) - value, kind),
+                sums[1] + _squared(load_narrow(points, start + NARROW_LANES) - value, kind),
+                sums[2] + _squared(load_narrow(points, start + 2 * NARROW_LANES) - value, kind),
+                sums[3] + _squared(load_narrow(points, start + 3 * NARROW_LANES) - value, kind),
+            )
+    return sums
 
 
 @inline
 def _measure(search: _Search, numeric: int, used: int) -> float:
     """Compute the squared distances, and return one within which at least k samples lie."""
-    points, query, distances = search.points, search.query, search.distances
-    least = narrow(math.inf)
+    distances, least, kind = search.distances, narrow(math.inf), signed(_COMPLETE)
+    numbers = range(unsigned(0), unsigned(numeric))
+    categories = range(unsigned(numeric), unsigned(len(search.query)))
+    zeros = (narrow(0.0), narrow(0.0), narrow(0.0), narrow(0.0))
     for start in range(0, used, _BLOCK):
-        sums = (narrow(0.0), narrow(0.0), narrow(0.0), narrow(0.0))
-        for feature in range(numeric):
-            if not math.isnan(query[feature]):
-                sums = _add_feature(sums, points[feature], start, query[feature], 0.0)
-        for feature in range(numeric, len(query)):
-            if not math.isnan(query[feature]):
-                sums = _add_feature(sums, points[feature], start, query[feature], _MISMATCH)
+        # Fast path: test for missing numbers only once a sum has come out as NaN.
+        sums = _add_features(zeros, search, numbers, start, kind)
+        if kind == _COMPLETE and math.isnan(lane_sum(sums[0] + sums[1] + sums[2] + sums[3])):
+            kind = signed(_INCOMPLETE)
+            sums = _add_features(zeros, search, numbers, start, kind)
+        sums = _add_features(sums, search, categories, start, signed(_NOMINAL))
         for part in range(4):
             store_narrow(distances, start + part * NARROW_LANES, sums[part])
         if start + _BLOCK <= used:

@@ -38,16 +38,18 @@ class Auto(StackLearner[AutoOptions]):
             members += [member("multinomial-nb", "multinomial-nb", reads_numbers=False)]
         if not (features := shape.numeric + shape.nominal):
             return members
-        neighbours = min(max(_NEIGHBOUR_VALUES // features, 200), 6000)
+        neighbours = min(max(_NEIGHBOUR_VALUES // features, 200), 5000)
         return [
             # Its probabilities are sound even where they are small.
             member(
                 "window-boosting", "window-boosting:window={}", options.window, floor=1e-3, share=4
             ),
             member("window-forest", "window-forest:window={}", 30_000, share=4),
-            member("short window-forest", "window-forest:window={},trees=16,age=true", 1000),
+            member(
+                "short window-forest", "window-forest:window={},trees=12,split=3,age=true", 1000
+            ),
             member("knn", "knn:window={},k=8", neighbours, share=0),
-            member("short knn", "knn:window={}", neighbours // 12, share=0),
+            member("short knn", "knn:window={}", neighbours // 10, share=0),
             member("mlp", "mlp"),
             *members,
         ]

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from streamfold.compiled import inline, routine, signed, unsigned
 from streamfold.compiled.random import below, uniform
 from streamfold.compiled.simd import LANES, lane_numbers, load, minimum, store, where
-from streamfold.compiled.views import on_stack
+from streamfold.compiled.views import on_stack, view
 from streamfold.learners.window.binning import JOINED, BinnedTable
 from streamfold.learners.window.builder import GrowthSpace, Indexes, find_leaves, grow, new_growth
 from streamfold.learners.window.histogram_splits import (
@@ -182,18 +182,26 @@ def _gather(table: BinnedTable, work: Workspace, count: int, key: int) -> None:
     for label in range(first_scored(classes), classes):
         for part in range(1, LANES):
             mixtures[label, part] = 2.0 * uniform(key, label, _CLASS_DRAWS + part) - 1.0
-    for place in range(count):
+    words = table.bins.shape[1] // 8
+    source = view(table.bins, 0, (len(table.bins), words), np.uint64)
+    target = view(work.sampled_bins, 0, (len(work.sampled_bins), words), np.uint64)
+    for word in range(unsigned(0), unsigned(words), unsigned(2)):
+        for place in range(unsigned(count)):
+            target[place, word] = source[chosen[place], word]
+            target[place, word + unsigned(1)] = source[chosen[place], word + unsigned(1)]
+    for place in range(unsigned(count)):
         row = chosen[place]
-        source, target = table.bins[row], work.sampled_bins[place]
-        for column in range(len(source)):
-            target[column] = source[column]
         gradient, hessian = load(mixtures, table.labels[row] * LANES), 0.0
         for label in range(first_scored(classes), classes):
             probability = work.probabilities[label, row]
             gradient -= load(mixtures, label * LANES) * probability
             hessian += probability * (1.0 - probability)
         gradient = where(lane_numbers(gradient) > 0, gradient, hessian)
-        store(work.gradients, place * LANES, gradient * (table.weights[row] / work.spare[0, row]))
+        store(
+            work.gradients,
+            signed(place) * LANES,
+            gradient * (table.weights[row] / work.spare[0, row]),
+        )
     for place in range(count):
         work.growth.rows[place] = place
 
@@ -238,7 +246,7 @@ def _fit_leaves(generation: Generation, work: Workspace, plan: Any, nodes: Recor
         probabilities, scores = work.probabilities[label], work.scores[label]
         for place in range(len(nodes)):
             gradients[place], hessians[place] = 0.0, plan.l2
-        for row in range(plan.rows):
+        for row in range(unsigned(plan.rows)):
             probability, place = np.float64(probabilities[row]), node_of[row]
             gradients[place] += weights[row] * ((labels[row] == label) - probability)
             hessians[place] += weights[row] * probability * (1.0 - probability)
@@ -249,7 +257,7 @@ def _fit_leaves(generation: Generation, work: Workspace, plan: Any, nodes: Recor
                 values[number] = plan.rate * step
                 generation.values[plan.grown, leaf, label] = values[number]
                 generation.steps[plan.grown, leaf, label] = plan.rate / hessians[number]
-        for row in range(plan.rows):
+        for row in range(unsigned(plan.rows)):
             scores[row] += values[node_of[row]]
 
 

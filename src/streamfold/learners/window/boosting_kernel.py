@@ -5,31 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamfold.compiled import inline, kernel, routine, signed
+from streamfold.compiled import inline, kernel, signed
 from streamfold.compiled.math import exp, log
-from streamfold.learners.window.binning import (
-    bin_row,
-)
-from streamfold.learners.window.boosted_trees import (
-    Generation,
-    Workspace,
-    add_tree,
-    add_up,
-    refine,
-)
+from streamfold.learners.window.binning import bin_row
+from streamfold.learners.window.boosted_trees import Generation, Workspace, add_tree, add_up, refine
 from streamfold.learners.window.builder import Indexes
 from streamfold.learners.window.change import has_changed
-from streamfold.learners.window.generations import (
-    BLOCK_ENDED,
-    DRIFTED,
-    GENERATION_ENDED,
-)
-from streamfold.learners.window.sample_window import (
-    Records,
-    SampleWindow,
-    offer,
-    read_row,
-)
+from streamfold.learners.window.generations import BLOCK_ENDED, DRIFTED, GENERATION_ENDED
+from streamfold.learners.window.sample_window import Records, SampleWindow, offer, read_row
 from streamfold.schemas.arrays import Bytes, Floats
 from streamfold.schemas.blocks import Events
 
@@ -68,7 +51,7 @@ def base_scores(shares: Floats, least: float, base: Floats) -> None:
         base[label] = log(shares[label] + least) - log(shares[0] + least)
 
 
-@routine
+@inline
 def _find_probabilities(booster: Booster, scores: Floats) -> None:
     """Give the voting generation's probabilities for the values in hand."""
     voting = booster.voting

@@ -4,31 +4,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamfold.compiled import inline, kernel, routine, signed, unsigned
-from streamfold.learners.window.binning import (
-    JOINED,
-    MOST_BINS,
-    BinnedTable,
-    bin_row,
-)
-from streamfold.learners.window.builder import (
-    GrowthSpace,
-    Indexes,
-    find_leaves,
-    grow,
-)
-from streamfold.learners.window.generations import (
-    BLOCK_ENDED,
-    GENERATION_ENDED,
-)
+from streamfold.compiled import inline, kernel, signed, unsigned
+from streamfold.learners.window.binning import JOINED, MOST_BINS, BinnedTable, bin_row
+from streamfold.learners.window.builder import GrowthSpace, Indexes, find_leaves, grow
+from streamfold.learners.window.generations import BLOCK_ENDED, GENERATION_ENDED
 from streamfold.learners.window.random_splits import RandomSearch, differ, find_random_splits
-from streamfold.learners.window.sample_window import (
-    Records,
-    SampleWindow,
-    offer,
-    read_row,
-)
-from streamfold.schemas.arrays import Floats, Ints, Longs
+from streamfold.learners.window.sample_window import Records, SampleWindow, offer, read_row
+from streamfold.schemas.arrays import Floats, Longs
 from streamfold.schemas.blocks import Events
 
 NEW, OLD = range(2)
@@ -36,8 +18,7 @@ NEW, OLD = range(2)
 MIXED = 65_535
 # Only the latest rows of such a leaf vote.
 _MIXED_VOTERS = 64
-NO_ROW = -1
-
+NO_LINK = -1
 
 FOREST_PLAN = np.dtype(
     [
@@ -50,16 +31,21 @@ FOREST_PLAN = np.dtype(
         ("numeric", "i8"),
         ("key", "i8"),
         ("share", "f8"),
+        ("least_rows", "i8"),
     ]
 )
 
 
+# A row in a leaf. When a leaf is made, its links are put side by side, so they are quick to follow.
+LINK = np.dtype([("row", "u4"), ("earlier", "i4")])
+
+
 class ChainedTrees(NamedTuple):
-    """A leaf's rows form a chain, from its latest row, which is -1 - `child`, to its earliest."""
+    """A leaf's links form a chain, from that of its latest row, which is -1 - `child`."""
 
     nodes: Records  # [trees, nodes] of NODE
-    used: Longs  # [trees], nodes
-    earlier: Ints  # [trees, rows]: the next row in the chain
+    links: Records  # [trees, links] of LINK
+    used: Longs  # [trees, 2]: nodes and links
 
 
 class Forest(NamedTuple):
@@ -68,6 +54,7 @@ class Forest(NamedTuple):
     tables: tuple[BinnedTable, BinnedTable]  # the row after the last holds the sample in hand
     trees: ChainedTrees
     growth: GrowthSpace
+    places: Indexes  # the links that the rows in `growth` may have, rising
     found: Indexes  # [2, trees], for find_leaves
     values: Floats  # [features]
 
@@ -83,7 +70,7 @@ def _trees_on(forest: Forest, table: int) -> tuple[int, int]:
     return (0, renewed) if table == NEW else (renewed, len(forest.trees.used))
 
 
-@routine
+@inline
 def _locate(forest: Forest) -> None:
     """Bin the values in hand for both tables, and find their leaves."""
     plan = forest.plan[0]
@@ -97,93 +84,116 @@ def _locate(forest: Forest) -> None:
         find_leaves(forest.trees.nodes, first, stop, table.bins[row], forest.found)
 
 
-@routine
+@inline
 def _vote(forest: Forest, vote: Floats) -> None:
     """Give each leaf's classes the mean weight of its rows, which undoes any thinning."""
     total = 0.0
     for number in range(2):
         table, (first, stop) = forest.tables[number], _trees_on(forest, number)
-        for tree in range(first, stop):
-            leaf, earlier = (
-                forest.trees.nodes[tree, forest.found[0, tree]],
-                forest.trees.earlier[tree],
-            )
+        for tree in range(unsigned(first), unsigned(stop)):
+            leaf, links = forest.trees.nodes[tree, forest.found[0, tree]], forest.trees.links[tree]
             latest, voters = -1 - signed(leaf.child), 1
             if leaf.feature == MIXED:
-                row = signed(earlier[latest])
-                while row != NO_ROW and voters < _MIXED_VOTERS:
-                    row, voters = signed(earlier[row]), voters + 1
+                link = signed(links[latest].earlier)
+                while link != NO_LINK and voters < _MIXED_VOTERS:
+                    link, voters = signed(links[link].earlier), voters + 1
             for _ in range(voters):
-                if table.labels[latest] < len(vote):
-                    vote[unsigned(table.labels[latest])] += table.weights[latest] / voters
-                    total += table.weights[latest] / voters
-                latest = signed(earlier[latest]) if voters > 1 else latest
-    for label in range(len(vote) * (total > 0)):
-        vote[label] /= total
-
-
-@routine
-def _regrow(forest: Forest, number: int, tree: int, root: int, count: int) -> None:
-    """Grow a subtree from the first rows of the working space, which are in rising order."""
-    plan, table, growth = forest.plan[0], forest.tables[number], forest.growth
-    nodes, earlier, used = forest.trees.nodes[tree], forest.trees.earlier[tree], forest.trees.used
-    key = plan.key + (forest.window.counts[0].trained << 10) + tree
-    search = RandomSearch(
-        table.labels, table.weights, plan.numeric, len(forest.values), plan.share, key
-    )
-    leaves = grow(find_random_splits, search, growth, table.bins, count, nodes, root, used[tree])
-    used[tree] += 2 * (leaves - 1)
-    for place in range(leaves):
-        leaf, latest = growth.leaves[place], NO_ROW
-        label = signed(table.labels[growth.rows[leaf.start]])
-        for row in growth.rows[leaf.start : leaf.stop]:
-            earlier[row], latest = latest, signed(row)
-            label = label if table.labels[row] == label else MIXED
-        nodes[leaf.node].feature, nodes[leaf.node].child = label, -1 - latest
+                row, latest = links[unsigned(latest)].row, signed(links[unsigned(latest)].earlier)
+                label, weight = unsigned(table.labels[row]), table.weights[row] / voters
+                if label < len(vote):
+                    vote[label], total = vote[label] + weight, total + weight
+    for known in range(len(vote) * (total > 0)):
+        vote[known] /= total
 
 
 @inline
-def _insert(forest: Forest, number: int, tree: int, row: int) -> None:
-    """Put a row in the leaf that was found for it, and split the leaf if that parts classes."""
-    table, earlier, rows = forest.tables[number], forest.trees.earlier[tree], forest.growth.rows
-    place = signed(forest.found[0, tree])
-    leaf = forest.trees.nodes[tree, place]
-    latest = -1 - signed(leaf.child)
-    earlier[row], leaf.child = latest if row else NO_ROW, -1 - row
+def _regrow(forest: Forest, table: BinnedTable, tree: int, root: int, count: int) -> None:
+    """Grow a subtree from the first rows of the working space."""
+    plan, growth, (nodes, links, used) = forest.plan[0], forest.growth, forest.trees
+    key = plan.key + (forest.window.counts[0].trained << 10) + tree
+    search = RandomSearch(
+        table.labels,
+        table.weights,
+        plan.numeric,
+        len(forest.values),
+        plan.share,
+        plan.least_rows,
+        key,
+    )
+    first_free = used[tree, 0]
+    leaves = grow(
+        find_random_splits, search, growth, table.bins, count, nodes[tree], root, first_free
+    )
+    used[tree, 0] += 2 * (leaves - 1)
+    for number in range(leaves):
+        leaf, latest = growth.leaves[number], NO_LINK
+        label = signed(table.labels[growth.rows[leaf.start]])
+        for place in range(unsigned(leaf.start), unsigned(leaf.stop)):
+            row, link = growth.rows[place], links[tree, forest.places[place]]
+            link.row, link.earlier, latest = row, latest, signed(forest.places[place])
+            label = label if table.labels[row] == label else MIXED
+        nodes[tree, leaf.node].feature, nodes[tree, leaf.node].child = label, -1 - latest
+
+
+@inline
+def _insert(forest: Forest, table: BinnedTable, tree: int, row: int) -> int:
+    """Put a row in its leaf. If that should now be split, gather its rows and return how many."""
+    leaf, links = forest.trees.nodes[tree, forest.found[0, tree]], forest.trees.links[tree]
+    latest, link = -1 - signed(leaf.child), forest.trees.used[tree, 1]
+    links[link].row, links[link].earlier, leaf.child = row, latest if link else NO_LINK, -1 - link
+    forest.trees.used[tree, 1] += 1
     if leaf.feature == table.labels[row]:
-        return
+        return 0
     leaf.feature = MIXED
-    if differ(table.bins, row, latest):
-        count, spare = 0, forest.growth.spare
-        while row != NO_ROW:
-            spare[count], row, count = row, signed(earlier[row]), count + 1
-        for step in range(count):
-            rows[step] = spare[count - 1 - step]
-        _regrow(forest, number, tree, place, count)
+    if not differ(table.bins, row, signed(links[latest].row)):
+        return 0
+    count, chain = 0, forest.growth.spare
+    while link != NO_LINK:
+        chain[unsigned(count)], count = link, count + 1
+        # Guessing that the next link is the neighbour lets the processor read ahead.
+        while link > 0 and links[unsigned(link)].earlier == link - 1:
+            link -= 1
+            chain[unsigned(count)], count = link, count + 1
+        link = signed(links[unsigned(link)].earlier)
+    if count < forest.plan[0].least_rows:
+        return 0
+    for place in range(unsigned(count)):
+        forest.places[place] = chain[unsigned(count - 1) - place]
+        forest.growth.rows[place] = links[forest.places[place]].row
+    return count
+
+
+@inline
+def _clear(forest: Forest, tree: int) -> int:
+    """Empty a tree, gather the window's rows for it, and return how many."""
+    rows = forest.plan[0].rows[NEW]
+    count = min(rows, forest.plan[0].capacity)
+    for place in range(count):
+        forest.places[place], forest.growth.rows[place] = place, rows - count + place
+    forest.trees.used[tree, 0], forest.trees.used[tree, 1] = 1, count
+    return signed(count)
 
 
 @inline
 def _train(forest: Forest, label: int, weight: float) -> None:
     """Add the sample in hand, unless thinning left it out, and renew the trees that are due."""
-    plan = forest.plan[0]
-    for number in range(2 * (weight > 0)):
+    plan, kept = forest.plan[0], weight > 0
+    plan.elapsed += 1
+    first_due = plan.renewed
+    plan.renewed = max(plan.elapsed * len(forest.trees.used) // plan.length, first_due)
+    for number in range(2):
         table, row = forest.tables[number], plan.rows[number]
         table.labels[row], table.weights[row] = label, weight
-        plan.rows[number] += 1
+        plan.rows[number] += kept
         first, stop = _trees_on(forest, number)
         for tree in range(first, stop):
-            _insert(forest, number, tree, row)
-    plan.elapsed += 1
-    while (plan.renewed + 1) * plan.length <= plan.elapsed * len(forest.trees.used):
-        count = min(plan.rows[NEW], plan.capacity)
-        for place in range(count):
-            forest.growth.rows[place] = plan.rows[NEW] - count + place
-        earlier = forest.trees.earlier[plan.renewed]
-        for row in range(plan.rows[NEW] - count):
-            earlier[row] = NO_ROW
-        forest.trees.used[plan.renewed] = 1
-        _regrow(forest, signed(NEW), plan.renewed, signed(0), count)
-        plan.renewed += 1
+            root, count = 0, 0
+            if first_due <= tree < plan.renewed:
+                count = _clear(forest, tree)
+            elif kept:
+                root, count = signed(forest.found[0, tree]), _insert(forest, table, tree, row)
+            if count:
+                _regrow(forest, table, tree, root, count)
 
 
 @kernel

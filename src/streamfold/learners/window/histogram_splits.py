@@ -26,7 +26,7 @@ class HistogramSearch(NamedTuple):
     gradients: Floats
     histograms: Floats  # [leaves, features tried, HISTOGRAM_CELLS]: those, summed for each bin
     features: Indexes  # those that this tree may use
-    bin_of: Bytes  # as in the table; a number's last entry is its highest bin
+    bin_of: Bytes  # as in the table; a feature's last entry is its highest bin
     numeric: int
     offset: int  # added to a bin before neighbours are joined
     l2: float
@@ -34,9 +34,22 @@ class HistogramSearch(NamedTuple):
 
 
 @inline
+def _highest(search: HistogramSearch, place: int) -> int:
+    """Return the highest joined bin of a feature that is tried."""
+    return (signed(search.bin_of[search.features[place], 255]) + search.offset) // JOINED
+
+
+@inline
+def _cells(search: HistogramSearch, place: int) -> range:
+    first = place * HISTOGRAM_CELLS
+    return range(first, first + (_highest(search, place) + 1) * LANES, LANES)
+
+
+@inline
 def _fill(search: HistogramSearch, rows: Indexes, bins: Bytes, histogram: Floats) -> None:
-    for start in range(0, len(search.features) * HISTOGRAM_CELLS, LANES):
-        store(histogram, start, wide(0.0))
+    for place in range(len(search.features)):
+        for start in _cells(search, place):
+            store(histogram, start, wide(0.0))
     for row in rows:
         gradient, values = load(search.gradients, signed(row) * LANES), bins[row]
         for place in range(len(search.features)):
@@ -67,7 +80,7 @@ def _find_split(search: HistogramSearch, histogram: Floats, leaf: Any) -> None:
     leaf.gain, total = 0.0, wide(0.0)
     if len(search.features) == 0:
         return
-    for start in range(0, HISTOGRAM_CELLS, LANES):
+    for start in _cells(search, signed(0)):
         total += load(histogram, start)
     if not lane(total, 0) >= 2 * search.least_hessian:
         return
@@ -77,7 +90,7 @@ def _find_split(search: HistogramSearch, histogram: Floats, leaf: Any) -> None:
         feature, first = signed(search.features[place]), place * HISTOGRAM_CELLS
         missing, right = load(histogram, first), wide(0.0)
         has_missing, nominal = lane(missing, 0) > 1e-9, feature >= search.numeric
-        for joined in range((search.bin_of[feature, 255] + search.offset) // JOINED, 0, -1):
+        for joined in range(_highest(search, place), 0, -1):
             own, low = load(histogram, first + joined * LANES), joined * JOINED - search.offset
             right += own
             _offer(leaf, _score(search, right, total), feature, low, 255 - low)
@@ -98,6 +111,7 @@ def find_best_splits(
     _find_split(search, histogram, leaf)
     if larger != NO_LEAF:
         rest = search.histograms[larger]
-        for start in range(0, len(search.features) * HISTOGRAM_CELLS, LANES):
-            store(rest, start, load(rest, start) - load(histogram, start))
+        for place in range(len(search.features)):
+            for start in _cells(search, place):
+                store(rest, start, load(rest, start) - load(histogram, start))
         _find_split(search, rest, growth.leaves[larger])

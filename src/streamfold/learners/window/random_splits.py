@@ -38,6 +38,7 @@ class RandomSearch(NamedTuple):
     numeric: int
     features: int
     share: float  # of the features, whose splits are compared
+    least_rows: int  # in a leaf that is split
     key: int
 
 
@@ -130,7 +131,7 @@ def _split_purities(
 def _find_split(search: RandomSearch, growth: GrowthSpace, bins: Bytes, number: int) -> None:
     leaf = growth.leaves[number]
     leaf.gain, rows = 0.0, growth.rows[leaf.start : leaf.stop]
-    if len(rows) < 2:
+    if len(rows) < search.least_rows:
         return
     bits = scramble(unsigned(search.key) + unsigned(leaf.node) * np.uint64(_STEP))
     row = signed(rows[_below(len(rows), bits)])

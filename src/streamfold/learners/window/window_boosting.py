@@ -56,7 +56,7 @@ from streamfold.schemas.spec import Options
 _MOST_SCORES = 1 << 21  # rows times classes
 # The work on trees for each training sample, in sampled rows. A young window soon outgrows its
 # trees, so it gets extra, of which half is left after _YOUNG samples.
-_EFFORT, _EXTRA_EFFORT, _YOUNG = 80, 500, 20_000
+_EFFORT, _EXTRA_EFFORT, _YOUNG = 60, 520, 30_000
 # A generation lasts at most this share of the window, and of the samples since the last change.
 _LONGEST_SHARE = 1 / 3
 
@@ -131,7 +131,7 @@ class WindowBoosting(WindowLearner[WindowBoostingOptions]):
             self._voting = self._growing._replace(table=table)
         self._growing = growing = self._new_generation(rows)
         work = self.options.trees * (sampled_rows(rows) + rows * (2 + classes) // 32 + 2500)
-        effort = _EFFORT + _EXTRA_EFFORT * _YOUNG / (_YOUNG + samples)
+        effort = _EFFORT + _EXTRA_EFFORT / (1 + (samples / _YOUNG) ** 2)
         longest = min(samples, self.options.window) * _LONGEST_SHARE
         length = int(min(work / effort, longest, self._capacity)) + 1
         self._plan[["rows", "length", "elapsed", "grown"]] = (rows, length, 0, 0)

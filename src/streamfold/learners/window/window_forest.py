@@ -13,17 +13,13 @@ from streamfold.learners.window.binning import (
     width_of,
     with_rows,
 )
-from streamfold.learners.window.builder import (
-    LEAF,
-    NODE,
-    check_nodes,
-    new_growth,
-)
+from streamfold.learners.window.builder import LEAF, NODE, check_nodes, new_growth
 from streamfold.learners.window.forest_kernel import (
     FOREST_PLAN,
+    LINK,
     MIXED,
     NEW,
-    NO_ROW,
+    NO_LINK,
     OLD,
     ChainedTrees,
     Forest,
@@ -57,11 +53,12 @@ _LARGE_WINDOW = 8000
 
 
 class WindowForestOptions(Options, frozen=True):
-    trees: Trees = 32
+    trees: Trees = 24
     window: Rows = 30_000
     features: Annotated[
         float, Meta(gt=0, le=1, description="The share of the features that a split compares.")
     ] = 0.5
+    split: Annotated[int, Meta(ge=2, description="The fewest samples in a leaf that is split.")] = 5
     age: Annotated[
         bool, Meta(description="Let splits part old samples from new ones, to follow drift.")
     ] = False
@@ -70,8 +67,8 @@ class WindowForestOptions(Options, frozen=True):
 
 def _row_bytes(options: WindowForestOptions, features: int) -> int:
     """Count the most bytes for a row of the window. The tables get two and three times as many."""
-    for_each_tree = 4 * NODE.itemsize + 3 * 4
-    tables, growth = 5 * (width_of(features) + 12), 3 * 8 + 2 * LEAF.itemsize
+    for_each_tree = 4 * NODE.itemsize + 2 * LINK.itemsize
+    tables, growth = 5 * (width_of(features) + 12), 2 * (12 + LEAF.itemsize)
     return window_row_bytes(features) + tables + growth + options.trees * for_each_tree
 
 
@@ -94,12 +91,12 @@ class WindowForest(WindowLearner[WindowForestOptions]):
         self._plan = np.zeros(1, FOREST_PLAN)
         settings = (self._capacity, context.shape.numeric, context.key, options.features)
         self._plan[["capacity", "numeric", "key", "share"]] = settings
+        self._plan["least_rows"] = options.split
         self._tables = (self.latest_table(0),) * 2
         nodes = np.zeros((options.trees, 1), NODE)
         nodes["child"], nodes["feature"] = -1, MIXED
-        self._trees = ChainedTrees(
-            nodes, np.ones(options.trees, np.int64), np.zeros((0, 0), np.int32)
-        )
+        used = np.tile(np.array([1, 0]), (options.trees, 1))
+        self._trees = ChainedTrees(nodes, np.zeros((0, 0), LINK), used)
         self.next_generation()
 
     @classmethod
@@ -130,36 +127,25 @@ class WindowForest(WindowLearner[WindowForestOptions]):
         new, old = (plan["rows"] + left).tolist()
         self._tables = (with_rows(self._tables[NEW], new), with_rows(self._tables[OLD], old))
         # The most rows in a tree. No leaf is empty, so it has fewer than two nodes for each.
-        rows = min(max(new, old), 2 * max(self._capacity, int(plan["length"])) + 2)
-        self._trees = self._trees._replace(
-            nodes=grown(self._trees.nodes, (trees, 2 * rows)),
-            earlier=grown(self._trees.earlier, (trees, max(new, old))),
+        rows = max(min(new, self._capacity + left), int(self._trees.used[:, 1].max()) + left)
+        nodes, links, used = self._trees
+        self._trees = ChainedTrees(
+            grown(nodes, (trees, 2 * rows)), grown(links, (trees, rows)), used
         )
-        work = (
-            new_growth(max(new, old), rows),
-            np.zeros((2, trees), np.uint32),
-            np.zeros(self.features),
-        )
+        places, found = np.zeros(rows, np.uint32), np.zeros((2, trees), np.uint32)
+        work = (new_growth(rows, rows), places, found, np.zeros(self.features))
         self.model = Forest(self._plan, self.window, self._tables, self._trees, *work)
 
-    def _rows_by_tree(self) -> list[int]:
-        (new, old), renewed = self._plan[0]["rows"].tolist(), int(self._plan[0]["renewed"])
-        return [new] * renewed + [old] * (self.options.trees - renewed)
-
     def state(self) -> State:
-        plan, trees = self._plan[0], self._trees
+        plan, (nodes, links, used) = self._plan[0], self._trees
         tables = zip(self._tables, plan["rows"], strict=True)
-        return {
-            name: plan[name].tolist() for name in ("last_row", "length", "elapsed", "renewed")
-        } | {
+        counts = ("last_row", "length", "elapsed", "renewed")
+        return {name: plan[name].tolist() for name in counts} | {
             "window": window_state(self.window),
             "tables": [first_rows(table, rows)._asdict() for table, rows in tables],
             "trees": [
-                {
-                    "nodes": trees.nodes[tree, : trees.used[tree]],
-                    "earlier": trees.earlier[tree, :rows],
-                }
-                for tree, rows in enumerate(self._rows_by_tree())
+                {"nodes": nodes[tree, : used[tree, 0]], "links": links[tree, : used[tree, 1]]}
+                for tree in range(len(used))
             ],
         }
 
@@ -173,15 +159,19 @@ class WindowForest(WindowLearner[WindowForestOptions]):
         plan["length"] = length = stored.integer(state, "length", 1, max(len(new.labels), 1))
         plan["elapsed"] = stored.integer(state, "elapsed", high=length - 1)
         plan["renewed"] = stored.integer(state, "renewed", high=self.options.trees - 1)
+        stored.require(len(state["trees"]) == self.options.trees, "the number of trees")
+        stored.require(len(new.labels) or not (classes or len(old.labels)), "the table")
+        self._trees.used[:] = [(len(part["nodes"]), len(part["links"])) for part in state["trees"]]
         self._make_room()
-        parts = zip(state["trees"], self._rows_by_tree(), strict=True)
-        for tree, (part, rows) in enumerate(parts):
+        for tree, part in enumerate(state["trees"]):
             nodes = stored.array(part, "nodes", NODE, (None,))
-            earlier = stored.array(part, "earlier", np.int32, (rows,), NO_ROW)
-            stored.require((earlier < np.arange(rows)).all(), "a leaf's chain of rows")
-            check_nodes(nodes, width_of(self.features), max(rows, 1))
-            self._trees.nodes[tree, : len(nodes)], self._trees.used[tree] = nodes, len(nodes)
-            self._trees.earlier[tree, :rows] = earlier
+            links = stored.array(part, "links", LINK, (None,))
+            rows, earlier = plan["rows"][NEW if tree < plan["renewed"] else OLD], links["earlier"]
+            valid = (links["row"] < rows) & (earlier >= NO_LINK) & (earlier < np.arange(len(links)))
+            stored.require(valid.all() and (len(links) or not classes), "a leaf's chain of rows")
+            check_nodes(nodes, width_of(self.features), max(len(links), 1))
+            self._trees.nodes[tree, : len(nodes)] = nodes
+            self._trees.links[tree, : len(links)] = links
 
     def size(self) -> ModelSize:
-        return ModelSize(nodes=int(self._trees.used.sum()), bytes=bytes_in(self.model))
+        return ModelSize(nodes=int(self._trees.used[:, 0].sum()), bytes=bytes_in(self.model))
