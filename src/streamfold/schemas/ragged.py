@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from streamfold.compiled import kernel, unsigned
 from streamfold.schemas import stored
 from streamfold.schemas.arrays import Longs
 from streamfold.schemas.blocks import Strings, Words
@@ -31,7 +32,9 @@ def concat_ragged(columns: Sequence[Ragged]) -> Ragged:
 def gather_runs(items: NDArray[Any], first: Longs, lengths: Longs) -> tuple[Longs, NDArray[Any]]:
     """Join the runs items[first[i]:first[i] + lengths[i]], and say where each starts."""
     starts = starts_of(lengths)
-    return starts, items[np.repeat(first - starts[:-1], lengths) + np.arange(starts[-1])]
+    gathered = np.empty(starts[-1], items.dtype)
+    _gather(np.require(items, requirements="CW"), np.ascontiguousarray(first), starts, gathered)
+    return starts, gathered
 
 
 def check_ragged(column: Strings | Words, rows: int) -> None:
@@ -51,3 +54,11 @@ def starts_of(lengths: Longs) -> Longs:
     starts = np.zeros(len(lengths) + 1, np.int64)
     np.cumsum(lengths, out=starts[1:])
     return starts
+
+
+@kernel
+def _gather(items: NDArray[Any], first: Longs, starts: Longs, gathered: NDArray[Any]) -> None:
+    for run in range(len(first)):
+        shift = first[run] - starts[run]
+        for place in range(starts[run], starts[run + 1]):
+            gathered[unsigned(place)] = items[unsigned(place + shift)]

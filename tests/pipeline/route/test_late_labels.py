@@ -246,6 +246,16 @@ def test_more_samples_can_expire_at_once_than_fit_in_a_block(monkeypatch):
     assert steps_in(blocks) == joined_by_hand(records, "fine")[0]
 
 
+def test_a_sample_that_has_its_label_is_not_remembered_for_the_whole_wait(monkeypatch):
+    monkeypatch.setattr(label_join, "_REPEATS_TOLD_WITHIN", 100)
+    records, router = with_labels_a_minute_later(), Router(plan_for(**TOPICS), "run", 1)
+    repeats = [records[-1], next(r for r in records if r.is_label)._replace(time=records[-1].time)]
+    router.process(packed(records + repeats))
+    assert len(router.state()["waiting"]["join"]["entries"]) == 101
+    counts = counts_in(router.finish().blocks)
+    assert (counts.repeated_labels, counts.waiting_labels, counts.expired) == (1, 1, 0)
+
+
 @pytest.mark.parametrize("unlabelled", [None, "fine"])
 def test_waiting_samples_stay_within_the_memory_budget(unlabelled):
     plan = plan_for(**TOPICS, memory=1, label_wait=2, unlabelled=unlabelled, models=("svm",))

@@ -34,6 +34,7 @@ from streamfold.schemas.limits import PENDING
 from streamfold.streams.clock import ClockReadings
 
 _EVENTS_AT_ONCE = 1 << 16
+_REPEATS_TOLD_WITHIN = 200_000
 
 
 class LabelJoin:
@@ -51,6 +52,7 @@ class LabelJoin:
             holds=not plan.wait.by_id or plan.job.unlabelled is not None,
             most_entries=min(PENDING, plan.shares.pending // ENTRY_BYTES + 1),
             most_bytes=plan.shares.pending,
+            most_settled=_REPEATS_TOLD_WITHIN,
         )
         if plan.wait.in_samples:
             needed = (plan.wait.length + 1) * (ENTRY_BYTES + self._pending.bytes_each)
@@ -158,13 +160,15 @@ class LabelJoin:
         entries, tally = self._ring.entries, self._ring.tally[0]
         first, count = tally["oldest"] % len(entries), tally["next"] - tally["oldest"]
         before_wrap = entries[first : first + count]
-        return np.concatenate([before_wrap, entries[: count - len(before_wrap)]])
+        # numpy copies plain bytes several times as fast as records.
+        parts = (before_wrap, entries[: count - len(before_wrap)])
+        return np.concatenate([part.view(np.uint8) for part in parts]).view(ENTRY)
 
 
 def _ring_of(live: NDArray[Any], free: NDArray[Any], tally: NDArray[Any], room: int) -> Ring:
     size = 1 << (max(room, len(live)) - 1).bit_length()
     entries = np.zeros(size, ENTRY)
-    entries[: len(live)] = live
+    entries[: len(live)].view(np.uint8)[:] = live.view(np.uint8)
     tally["oldest"], tally["next"] = 0, len(live)
     tally["dated"] = np.count_nonzero(live["deadline"] != UNDATED)
     tally["waiting_labels"] = np.count_nonzero(live["slot"] == EARLY_LABEL)

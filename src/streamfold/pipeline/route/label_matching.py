@@ -48,11 +48,12 @@ COUNTED = (
 # The ring holds the entries numbered from `oldest` to just before `next`. Those before `dated` have
 # a deadline. Of the `slots` made so far, `free` are not in use.
 _LEVELS = ("oldest", "dated", "next", "slots", "free", "waiting_labels", "held_bytes", "sent_bytes")
-TALLY = np.dtype([(name, "i8") for name in (*_LEVELS, *COUNTED)])
+TALLY = np.dtype([(name, "i8") for name in (*_LEVELS, *COUNTED, "unused")])
 
 FROM_PENDING = -1
 _NOT_FOUND = -1
 _BYTES_AT_ONCE = 32 << 20
+_PREFETCHED = 64
 
 
 class Ring(NamedTuple):
@@ -69,6 +70,7 @@ class JoinRules(NamedTuple):
     holds: bool  # a label is held back until its sample's wait ends
     most_entries: int
     most_bytes: int
+    most_settled: int  # an entry that only serves to tell a repeat leaves after this many more
 
 
 class JoinInput(NamedTuple):
@@ -112,6 +114,8 @@ def match(ring: Ring, rules: JoinRules, records: JoinInput, out: Matches) -> tup
     tally, made = ring.tally[0], 0
     tally["sent_bytes"] = 0
     for row in range(len(records.now)):
+        if rules.by_id and row % _PREFETCHED == 0:
+            _prefetch(ring, records.id[row : row + _PREFETCHED])
         made = _expire(ring, rules, records.now[row], out, made)
         if _is_full(ring, out, made):
             return row, made
@@ -139,8 +143,9 @@ def _expire(ring: Ring, rules: JoinRules, now: int, out: Matches, made: int) -> 
     while tally["oldest"] < tally["next"] and not _is_full(ring, out, made):
         entry = _entry(ring, tally["oldest"])
         overdue = entry["deadline"] < now
+        is_stale = entry["slot"] == SETTLED and tally["next"] - tally["oldest"] > rules.most_settled
         # Where labels are held, the newest give way instead, or no wait would ever be completed.
-        if not overdue and (rules.holds or _has_room(ring, rules)):
+        if not (overdue or is_stale) and (rules.holds or _has_room(ring, rules)):
             break
         tally["oldest"] += 1
         if entry["slot"] == EARLY_LABEL:
@@ -262,6 +267,15 @@ def _find(ring: Ring, wanted: int) -> int:
             return number
         number = _entry(ring, number)["older"]
     return _NOT_FOUND
+
+
+@inline
+def _prefetch(ring: Ring, ids: Longs) -> None:
+    """Read the first entry of each id's bucket. With no branch, the cache misses overlap."""
+    total = 0
+    for wanted in ids:
+        total += _entry(ring, ring.newest[unsigned(wanted & (len(ring.newest) - 1))])["id"]
+    ring.tally[0]["unused"] = total
 
 
 @inline

@@ -50,7 +50,8 @@ class LabelReplay:
         new.label_times += (clock.elapsed - clock.time)[rows]
         now = int(clock.elapsed[-1])
         is_due = new.label_times < now
-        due = concat([*(run.pop(now) for run in self._runs), take(new, np.flatnonzero(is_due))])
+        earlier = [run.pop(now) for run in self._runs if _due(run.labels)[run.start] < now]
+        due = concat([*earlier, take(new, np.flatnonzero(is_due))])
         self._keep(take(new, np.flatnonzero(~is_due)))
 
         # A label from before its own sample cannot come sooner than the row that holds it.
