@@ -117,8 +117,8 @@ def _check_features(table: Table, schema: Schema, source: str) -> None:
     timed = [schema.time] if schema.time else []
     features = list(dict.fromkeys([*feature_columns(schema), *schema.keys, *timed]))
     absent = [name for name in features if name not in table.columns]
-    # JSON may omit missing values, so it is refused only if it has none of the features.
-    if absent and not (table.keyed and len(absent) < len(features)):
+    # JSON and LIBSVM may omit values, so they are refused only with none of the features.
+    if absent and not ((table.keyed or table.sparse) and len(absent) < len(features)):
         others = [name for name in table.names if name not in features]
         more = f" Nor has it {len(absent) - 1} more of them." if len(absent) > 1 else ""
         raise StreamfoldError(

@@ -234,6 +234,11 @@ def test_patterns_choose_the_features(keys, features, tmp_path):
     assert (schema.numeric, block.unknown_keys) == (features, {})
 
 
+def test_an_ignored_key_may_first_come_later(tmp_path):
+    schema, _ = read_text(tmp_path, '{"a": 1, "y": 1}', target="y", ignore=("note",))
+    assert parse(schema, [{"a": 1, "note": 2, "new": 3}]).unknown_keys == {"new": 1}
+
+
 @pytest.mark.parametrize("option", ["only", "ignore"])
 def test_a_pattern_that_matches_nothing_is_refused(option, tmp_path):
     with pytest.raises(StreamfoldError, match=rf"no column 'x\*', named for {option}"):

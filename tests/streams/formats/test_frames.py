@@ -6,6 +6,7 @@ import gzip
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 
 from streamfold.errors import StreamfoldError
@@ -28,6 +29,9 @@ COLUMNS = {
         pl.DataFrame,
         pl.LazyFrame,
         pd.DataFrame,
+        dict,
+        lambda columns: (pa.table(columns).drop_columns("y"), pa.table(columns)["y"]),
+        lambda columns: pa.Table.from_pandas(pd.DataFrame(columns, index=[7, 3, 9, 1])),
         lambda columns: pd.DataFrame(columns).convert_dtypes(),
         lambda columns: pd.DataFrame(columns, dtype=object),
         lambda columns: pd.DataFrame(columns).astype({"d": "category", "y": "category"}),
@@ -74,6 +78,7 @@ def test_a_bad_value_is_rejected_with_its_row():
     [
         ((np.zeros((3, 2)), [0, 1]), "3 rows, but y has 2"),
         ((np.zeros((2, 2)), np.eye(2)), "one value a row"),
+        ((np.zeros((2, 2)), None), "one value a row"),
         (42, "Expected a path"),
         (pl.DataFrame({"a": [], "y": []}), "no rows"),
         (pd.DataFrame([[1, 2]], columns=["a", "a"]), "one name"),

@@ -129,6 +129,11 @@ def test_libsvm_accounts_for_bad_lines_and_for_features_that_come_late(tmp_path,
     _, block = read_text(tmp_path, "+1 1:2 2:3\n" * 5000 + "oops\n-1 2:1 1:1\n-1 2:5 9:1 # why\n")
     assert [r.line for r in block.rejections] == [5001, 5002]
     assert (rows_of(block)[-1], block.unknown_keys) == ((0, 5, "-1"), {"x9": 1})
+    schema, _ = read_text(tmp_path, "1 1:2 3:4\n0 2:1\n")
+    (tmp_path / "new").write_text("0 1:7\n")
+    assert rows_of(*open_file(Job(source=str(tmp_path / "new")), schema).blocks()) == [
+        (7, 0, 0, "0")
+    ]
     with pytest.raises(StreamfoldError, match="LIBSVM file with 50,000 features"):
         read_text(tmp_path, "1 1:2 50000:3\n")
 

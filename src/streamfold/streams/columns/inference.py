@@ -8,12 +8,13 @@ import numpy as np
 from streamfold.errors import StreamfoldError
 from streamfold.schemas import limits
 from streamfold.schemas.arrays import Longs
+from streamfold.schemas.blocks import PackedBlock
 from streamfold.schemas.features import Schema
 from streamfold.schemas.job import Job
 from streamfold.streams.columns import derivation
 from streamfold.streams.columns.leaks import LEAK, LeakTest
-from streamfold.streams.columns.packed_rows import take_coded
-from streamfold.streams.columns.packing import pack, read_names, read_numbers
+from streamfold.streams.columns.packed_rows import take
+from streamfold.streams.columns.packing import pack, read_numbers
 from streamfold.streams.columns.profile import FREE_TEXT, ColumnType, Profile
 from streamfold.streams.columns.roles import declared_kinds, time_columns, with_columns
 from streamfold.streams.columns.table import TABLE_CELLS, Fault, Kind, Table, shown
@@ -30,12 +31,14 @@ def infer(table: Table, job: Job) -> Schema:
     schema = _schema(table, settled, rows)
     check_features(schema, job.source)
     # Infer again without the rows that this schema rejects.
-    faults = pack(table, schema)[1]
+    block, faults = pack(table, schema)
     if not faults.keys().isdisjoint(rows.tolist()):
         rows = _first(table, faults, job)
         schema = _schema(table, settled, rows)
         check_features(schema, job.source)
-    return _with_warnings(derivation.with_hints(schema, table, rows), table, job, rows)
+        block = pack(table, schema)[0]
+    first = take(block, np.arange(min(len(rows), len(block))))
+    return _with_warnings(derivation.with_hints(schema, table, rows), table, job, first)
 
 
 def infer_features(table: Table, job: Job, refuses: bool = True) -> Schema:
@@ -148,12 +151,9 @@ def check_features(schema: Schema, source: str) -> None:
         raise StreamfoldError(f"{source} has no features to predict from." + "".join(reasons))
 
 
-def _with_warnings(schema: Schema, table: Table, job: Job, rows: Longs) -> Schema:
+def _with_warnings(schema: Schema, table: Table, job: Job, first: PackedBlock) -> Schema:
     """Flag a target that was probably not meant, and features that give it away."""
-    target, flagged = schema.target, dict(schema.flagged)
-    if target not in table.columns:
-        return schema
-    labels = take_coded(read_names(table, schema, target), rows)
+    target, flagged, labels = schema.target, dict(schema.flagged), first.labels
     if job.target is None and target.lower() not in _TARGET_NAMES:
         for name in table.names:
             if name.lower() in _TARGET_NAMES:
@@ -161,11 +161,12 @@ def _with_warnings(schema: Schema, table: Table, job: Job, rows: Longs) -> Schem
     if len(labels.names) == 1 and job.unlabelled is None and job.labels is None:
         flagged[target] = (
             f"is the target, but has only one class, {shown(labels.names[0])}, in the first "
-            f"{len(rows):,} rows; --target names another column"
+            f"{len(first):,} rows; --target names another column"
         )
-    numeric = [name for name in schema.numeric if name in table.columns]
-    columns = dict(zip(numeric, read_numbers(table, numeric, schema.missing)[rows].T, strict=True))
-    columns |= {name: read_names(table, schema, name).codes[rows] for name in schema.nominal}
+    values = [*first.numbers.T, *(column.codes for column in first.categories)]
+    columns = dict(zip((*schema.numeric, *schema.nominal), values, strict=True))
     test = LeakTest(labels.codes)
-    flagged |= {name: LEAK for name, values in columns.items() if test.is_leak(values)}
+    flagged |= {
+        name: LEAK for name in table.names if name in columns and test.is_leak(columns[name])
+    }
     return msgspec.structs.replace(schema, flagged=flagged)

@@ -24,12 +24,13 @@ _TIMESTAMP = re.compile(
 _AMOUNT = re.compile(r"[-(]?(?:[$€£¥₹]|[A-Z]{3} )? ?-?\d[\d.,' ]*(?: ?[%$€£¥₹)-]| [^\W\d]{1,3})?")
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|guid|index))$|[a-z]I[dD]$")
 _ROW_NAME = re.compile(
-    r"(?i)(row|line|record|rec|obs|sr|sl|s(?=.*n)|serial)?[\W_]*(n[or]|num(ber)?)?\.?|idx|level_0"
+    r"(?i)(row|line|record|rec|obs|sr|sl|s(?=.*n)|serial)?[\W_]*(n[or]|num(ber)?)?\.?|idx|index|level_0"
 )
 # What pandas calls an index that it has read back, or stored in Parquet.
 _INDEX_NAME = re.compile(r"Unnamed: 0(\.\d+)*|__index_level_\d+__")
 # A code such as B-17, C85 or PC 17599.
 _CODE = re.compile(r"[^\W\d].*\d|\d+[-/]\w")
+_PADDED = re.compile(r"\0 *0\d+ *(?=\0)")
 _REGIONS = {"emea", "apac", "latam", "amer", "apj", "anz", "mea", "eu", "europe", "asia"}
 _ANSWERS = {"YES", "NO"}
 FREE_TEXT = "looks like free text; --text uses its words"
@@ -160,8 +161,10 @@ class Profile:
         """Whether the numbers are codes with leading zeros, such as 0042. One may be a slip."""
         if not self._whole:
             return False
-        padded = self._table.strings(self._name).str.contains(r"^\s*0\d+\s*$").gather(self._rows)
-        return padded.sum() > max(1, self._count / 100)
+        texts = map(self._table.strings(self._name).to_list().__getitem__, self._rows.tolist())
+        return len(_PADDED.findall("\0".join(["", *filter(None, texts), ""]))) > max(
+            1, self._count / 100
+        )
 
     @property
     def _first_word(self) -> int:
@@ -187,8 +190,9 @@ class Profile:
             return False
         # column1 is the first column of a file with no header.
         if self._name == "column1" or _ROW_NAME.fullmatch(self._name):
-            return bool(np.ptp(self._numbers) < 2 * self._count)
-        return bool(_ID_NAME.search(self._name))
+            return self._name != "column1" or bool(np.ptp(self._numbers) < 2 * self._count)
+        # A price index is no id.
+        return bool(_ID_NAME.search(self._name)) and not self._name.lower().endswith("index")
 
     def _numeric_warning(self) -> str | None:
         numbers = self._numbers

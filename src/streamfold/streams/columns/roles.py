@@ -58,13 +58,15 @@ def time_columns(job: Job) -> dict[str, str | None]:
 def _matches(job: Job, option: str, table: Table) -> list[str]:
     """List the columns that an option's names and patterns stand for."""
     matches: list[str] = []
+    named = {job.target, job.id, *job.ignore}
+    free = [name for name in table.names if name not in named]
     for pattern in getattr(job, option):
         found = [pattern] if pattern in table.columns else _matching(pattern, table.names)
         # A key may first appear in later records, so only a likely misspelling is an error.
-        may_come = table.keyed and not suggestion(pattern, table.names)
-        if not found and not (may_come and (option == "ignore" or pattern in declared_kinds(job))):
-            raise _no_column(table, job, pattern, option, table.names)
-        matches += found
+        may_come = table.keyed and (option == "ignore" or pattern in declared_kinds(job))
+        if not found and (not may_come or suggestion(pattern, free)):
+            raise _no_column(table, job, pattern, option, free)
+        matches += found or [pattern]
     return matches
 
 
@@ -106,7 +108,7 @@ def _check_names(table: Table, job: Job) -> None:
                 f"{shown(name)} is named for both {roles[name]} and {option}. Choose one."
             )
     for name, option in roles.items():
-        if name in table.columns or (option == "target" and job.labels is not None):
+        if name in table.columns or option == "ignore" or (option == "target" and job.labels):
             continue
         # A key may first appear in later records, so only a wrong case is an error.
         if (

@@ -66,6 +66,8 @@ class Table(ABC):
     index: Collection[str] = ()
     # Whether each record names its own columns, so that they have no order and may be absent.
     keyed: bool = False
+    # Whether a column that the first rows lack is 0 in them, and can be read all the same.
+    sparse: bool = False
 
     @abstractmethod
     def __len__(self) -> int: ...

@@ -142,21 +142,26 @@ def _reading(name: str) -> Iterator[None]:
 
 def _batches(frame: pl.LazyFrame) -> Iterable[pl.DataFrame]:
     probe = frame.head(_PROBE_ROWS).collect()
-    by_size = 1 + TABLE_BYTES // max(1, int(_row_bytes(probe).max(initial=0)))
+    by_size = 1 + TABLE_BYTES * probe.height // max(1, int(probe.estimated_size()))
     return frame.collect_batches(chunk_size=min(table_rows(probe.width), by_size))
 
 
 def _row_bytes(frame: pl.DataFrame) -> Longs:
-    """Measure each row's strings and lists. `table_rows` bounds the values of fixed size."""
+    """Measure each row's strings and lists, or give zeros if they are small all together.
+
+    `table_rows` bounds the values of fixed size.
+    """
+    columns = (part for whole in frame.iter_columns() for part in _flat(whole))
+    varying = [x for x in columns if x.dtype in (pl.String, pl.Binary, pl.List, pl.Array)]
     sizes = np.zeros(frame.height, np.int64)
-    for column in (part for whole in frame.iter_columns() for part in _flat(whole)):
+    if sum(column.estimated_size() for column in varying) <= limits.RECORD_BYTES:
+        return sizes
+    for column in varying:
         if column.dtype in (pl.String, pl.Binary):
             lengths = column.cast(pl.Binary).bin.size()
-        elif column.dtype in (pl.List, pl.Array):
-            lengths = 8 * (column.list.len() if column.dtype == pl.List else column.arr.len())
         else:
-            continue
-        sizes += (lengths.fill_null(0) if lengths.has_nulls() else lengths).to_numpy()
+            lengths = 8 * (column.list.len() if column.dtype == pl.List else column.arr.len())
+        sizes += lengths.fill_null(0).to_numpy()
     return sizes
 
 

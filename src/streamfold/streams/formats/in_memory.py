@@ -1,6 +1,6 @@
 """Convert pandas frames, Arrow tables, arrays, lists of dicts and (X, y) to polars."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -38,13 +38,17 @@ def as_column(name: str, values: Any) -> pl.Series:
     if isinstance(values, pl.Series):
         return values.alias(name)
     kind = getattr(values, "dtype", None)
+    if kind is None and hasattr(values, "to_pylist"):
+        return pl.Series(name, values)
+    if getattr(kind, "tz", None) is not None:
+        return as_column(name, values.array.tz_convert(None).to_numpy()).dt.replace_time_zone("UTC")
     if str(kind) == "category":
         values = getattr(values, "cat", values)
         categories = as_text(as_column(name, values.categories.to_series()))
         codes = pl.Series(np.asarray(values.codes)).replace(-1, None)
         return categories.gather(codes).cast(pl.Enum(categories.unique(maintain_order=True)))
     if hasattr(values, "isna") and not (isinstance(kind, np.dtype) and kind.kind in "biufMm"):
-        values = values.astype(object)
+        values = values.astype(object).to_numpy(na_value=None)
     array = np.asarray(values) if hasattr(values, "shape") else np.fromiter(values, object)
     if array.ndim == 2 and array.shape[1] == 1:
         array = array[:, 0]
@@ -66,8 +70,10 @@ def _of_objects(name: str, items: list[Any]) -> pl.Series:
         return fields.to_struct(name) if fields.width else pl.Series(name, [None] * len(items))
     # Mixed values keep their own types, as they do in JSON. So do integers that may not fit.
     is_uniform = kinds in ({str}, {bool}, {float}, set())
-    if kinds == {int}:
-        is_uniform = max(map(abs, filter(None, items)), default=0) < 1 << 63
+    if kinds in ({int}, {int, float}):
+        largest = max(map(abs, filter(None, items)), default=0)
+        if largest < (1 << 53 if float in kinds else 1 << 63):
+            return pl.Series(name, items, pl.Float64 if float in kinds else pl.Int64, strict=False)
     return pl.Series(name, items, None if is_uniform else pl.Object)
 
 
@@ -99,6 +105,8 @@ def _of_array(data: Any) -> pl.DataFrame:
 
 def _with_labels(features: pl.DataFrame, y: Any, target: str | None) -> pl.DataFrame:
     name = getattr(y, "name", None)
+    if isinstance(y, list | tuple | str) or not isinstance(y, Iterable):
+        y = np.array(y, object)
     labels = as_column(target or (name if name and isinstance(name, str) else "y"), y)
     if len(labels) != features.height:
         raise StreamfoldError(f"X has {features.height:,} rows, but y has {len(labels):,}.")

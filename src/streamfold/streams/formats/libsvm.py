@@ -16,6 +16,7 @@ from streamfold.schemas import limits
 from streamfold.schemas.arrays import Floats
 from streamfold.schemas.features import Schema
 from streamfold.streams.columns.frame_table import FrameTable
+from streamfold.streams.columns.packing import used_columns
 from streamfold.streams.columns.table import Fault, Kind, Table
 from streamfold.streams.formats.line_records import LineReader
 from streamfold.streams.formats.text_buffer import TextBuffer
@@ -66,7 +67,7 @@ def _table(known: range, records: list[bytes], schema: Schema | None) -> Table:
         indices = list(known)
     else:
         # A saved model may know features that this file's first rows lack.
-        names = [*schema.numeric, *schema.nominal, schema.weight or "", schema.id or ""]
+        names = used_columns(schema)
         indices = [int(found[1]) for found in map(_FEATURE.fullmatch, names) if found]
     matrix, labels, faults = _parsed(records)
     others = matrix.indices[~np.isin(matrix.indices, [*known, *indices])]
@@ -75,6 +76,7 @@ def _table(known: range, records: list[bytes], schema: Schema | None) -> Table:
     return _LibsvmTable(
         names=names,
         faults=faults,
+        sparse=True,
         declared=dict.fromkeys(names[:-1], Kind.NUMERIC),
         frame=pl.DataFrame(np.column_stack([matrix[:, indices].toarray(), labels]), orient="row"),
         records=records,
