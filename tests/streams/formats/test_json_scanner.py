@@ -49,7 +49,7 @@ PIECES = [
 def test_damaged_records_are_read_as_msgspec_reads_them(seed):
     draw, records = random.Random(seed), []
     for _ in range(9000):
-        members = dict(draw.sample(list(GOOD.items()), draw.randint(1, len(GOOD))))
+        members = dict(draw.sample([*GOOD.items(), ("gained", [1])], draw.randint(1, len(GOOD))))
         gaps = draw.choice([(",", ":"), (" , ", " :\t")])
         record = json.dumps(members, separators=gaps, ensure_ascii=draw.random() < 0.5).encode()
         for _ in range(draw.choice([0, 0, 1, 1, 2])):
@@ -77,6 +77,11 @@ def test_ids_are_read_as_msgspec_reads_them(odd):
             pack(read(records, SCHEMA), SCHEMA)[0] for read in (scanned_table, schema_table)
         )
         assert content_of(block) == content_of(expected)
+
+
+def test_a_key_that_every_record_has_gained_is_counted_without_msgspec():
+    table = scanned_table([json.dumps(GOOD | {"new": {"a": 1}}).encode()] * 50, SCHEMA)
+    assert table.scan.plain.all() and pack(table, SCHEMA)[0].unknown_keys == {"new": 50}
 
 
 def test_numbers_are_rounded_as_python_rounds_them():

@@ -29,7 +29,7 @@ NO_COLUMNS = Fault("has none of the stream's columns")
 NOT_AN_OBJECT = "one value, where an object belongs"
 # Of the keys outside the schema, a table names this many, and this much of each.
 _UNKNOWN_KEYS = 100
-_UNKNOWN_KEY_LENGTH = 100
+UNKNOWN_KEY_LENGTH = 100
 _PATH_LENGTH = 1000
 
 
@@ -106,7 +106,7 @@ class JsonTable(Table):
         counts: Counter[str] = Counter()
         for key, values in self.unknown.items():
             lost = sum(values[row] is not None for row in rejected)
-            counts[key[:_UNKNOWN_KEY_LENGTH]] += len(values) - values.count(None) - lost
+            counts[key[:UNKNOWN_KEY_LENGTH]] += len(values) - values.count(None) - lost
         return dict(+counts)
 
     def add(self, name: str, values: list[Any]) -> None:

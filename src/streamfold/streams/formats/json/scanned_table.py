@@ -1,5 +1,6 @@
 """JSON records as a table, by the scanner where they are plain, and by msgspec where not."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,7 +15,9 @@ from streamfold.schemas.ragged import concat_ragged, take_ragged
 from streamfold.streams.columns.packing import used_columns
 from streamfold.streams.columns.table import NO_VALUES, Fault
 from streamfold.streams.formats.json import scanner
-from streamfold.streams.formats.json.json_table import JsonTable, schema_table
+from streamfold.streams.formats.json.json_table import UNKNOWN_KEY_LENGTH, JsonTable, schema_table
+
+_PROBES = 8
 
 
 class _LazyValues(dict[str, list[Any]]):
@@ -37,6 +40,8 @@ class ScannedTable(JsonTable):
     """A column that is not yet in `values` is read without making an object for each row."""
 
     scan: scanner.Scan
+    # The keys outside the schema that were scanned. They follow the table's own columns.
+    extra: list[str]
     # The rows that are not plain, and their own table.
     odd_rows: Longs
     odd: JsonTable
@@ -82,18 +87,32 @@ class ScannedTable(JsonTable):
 
     def unknown_keys(self, rejected: Mapping[int, Fault]) -> dict[str, int]:
         rows = enumerate(self.odd_rows.tolist())
-        return self.odd.unknown_keys({at: rejected[row] for at, row in rows if row in rejected})
+        counts = Counter(
+            self.odd.unknown_keys({at: rejected[row] for at, row in rows if row in rejected})
+        )
+        for column, key in enumerate(self.extra, len(self.names)):
+            ends = np.delete(self.scan.spans[:, column, 1], list(rejected))
+            counts[key[:UNKNOWN_KEY_LENGTH]] += int(np.count_nonzero(ends))
+        return dict(+counts)
 
 
 def scanned_table(records: list[bytes], schema: Schema) -> JsonTable:
     """Give the table that `schema_table` would, several times as fast."""
     names = used_columns(schema)
-    empty = frozenset(name for name, why in schema.left_out.items() if why == NO_VALUES)
-    known = scanner.known_keys(tuple(names), frozenset(schema.left_out) - empty, empty)
-    scan = scanner.scan(records, known, len(names))
+    # A column that was left out for being empty is counted, should it ever have values.
+    extra = [
+        name for name, why in schema.left_out.items() if why == NO_VALUES and name not in names
+    ]
+    skipped = frozenset(schema.left_out).difference(extra)
+    scan = scanner.scan(records, scanner.known_keys(tuple(names), tuple(extra), skipped))
     odd_rows = np.flatnonzero(~scan.plain)
-    if len(odd_rows) > len(records) / 2:
-        return schema_table(records, schema)
+    if len(odd_rows) > _PROBES:
+        # A key that the records have gained is scanned too, and counted.
+        probes = [records[row] for row in odd_rows[:: len(odd_rows) // _PROBES]]
+        if gained := sorted(schema_table(probes, schema).unknown.keys() - extra):
+            extra += gained
+            scan = scanner.scan(records, scanner.known_keys(tuple(names), tuple(extra), skipped))
+            odd_rows = np.flatnonzero(~scan.plain)
     odd = JsonTable(names=names, records=[], values={name: [] for name in names})
     if len(odd_rows):
         odd = schema_table([records[row] for row in odd_rows], schema)
@@ -103,6 +122,7 @@ def scanned_table(records: list[bytes], schema: Schema) -> JsonTable:
         records=records,
         values=_LazyValues(scan, names, odd_rows, odd),
         scan=scan,
+        extra=extra,
         odd_rows=odd_rows,
         odd=odd,
     )

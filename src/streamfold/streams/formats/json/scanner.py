@@ -1,6 +1,6 @@
 """Find the values of known keys in many JSON records, with no Python object for each.
 
-A record is plain if it is valid, has only known keys, each once, and has a value in some column.
+A record is plain if it is valid and has only known keys, each once, and some column's value.
 The others are only flagged, and left to msgspec.
 """
 
@@ -22,8 +22,8 @@ from streamfold.streams.formats.json.json_table import parents_of
 from streamfold.streams.formats.json.tokens import INVALID, after_space, byte
 from streamfold.streams.formats.text_buffer import is_utf8
 
-# What a path stands for: a column, a value to pass over, one that must be null, or an object.
-_COLUMN, _SKIPPED, _EMPTY, _OBJECT = range(4)
+# What a path stands for: a column, a value to pass over, or an object.
+_COLUMN, _SKIPPED, _OBJECT = range(3)
 _ROOT = -1
 _KEY = np.dtype([(name, np.int64) for name in ("start", "size", "parent", "path", "role")])
 
@@ -34,7 +34,10 @@ class KnownKeys(NamedTuple):
     keys: NDArray[np.void]
     text: Bytes  # the keys as JSON writes them, with their quotes
     slots: Ints  # a hash table of the keys
-    paths: int  # the columns are the first of them
+    paths: int
+    # The first paths are columns, and the first of those are the schema's own.
+    columns: int
+    own_columns: int
 
 
 class Scan(NamedTuple):
@@ -49,12 +52,11 @@ class Scan(NamedTuple):
 
 @lru_cache(maxsize=16)
 def known_keys(
-    columns: tuple[str, ...], skipped: frozenset[str], empty: frozenset[str]
+    columns: tuple[str, ...], extra: tuple[str, ...], skipped: frozenset[str]
 ) -> KnownKeys:
-    roles = dict.fromkeys(columns, _COLUMN)
-    roles |= {
-        path: _SKIPPED if path in skipped else _EMPTY for path in {*skipped, *empty} - {*roles}
-    }
+    """`extra` keys become columns too, but are looked for only within the others' objects."""
+    roles = dict.fromkeys((*columns, *extra), _COLUMN)
+    roles |= dict.fromkeys(skipped - roles.keys(), _SKIPPED)
     objects = parents_of(frozenset(columns) | skipped)
     # A path that is both a value and an object is not known here.
     unclear = objects.intersection(roles)
@@ -76,12 +78,20 @@ def known_keys(
     for number, ((key, parent), path) in enumerate(found.items()):
         keys[number] = (len(text), len(key), parent, numbers[path], roles[path])
         text += key
-    known = KnownKeys(keys, np.frombuffer(text, np.uint8), slots, len(roles))
+    known = KnownKeys(
+        keys,
+        np.frombuffer(text, np.uint8),
+        slots,
+        len(roles),
+        len(columns) + len(extra),
+        len(columns),
+    )
     _fill_slots(known)
     return known
 
 
-def scan(records: list[bytes], known: KnownKeys, columns: int) -> Scan:
+def scan(records: list[bytes], known: KnownKeys) -> Scan:
+    columns = known.columns
     text = b"\0".join([*records, b""])
     shape = (len(records), columns)
     found = Scan(
@@ -177,7 +187,8 @@ def _scan_record(
         if byte(data, at) == tokens.NULL[0] or key["role"] == _SKIPPED:
             at = tokens.after_value(data, at)
         elif key["role"] == _COLUMN:
-            at, has_value = _keep_value(found, row, key["path"], at), True
+            at = _keep_value(found, row, key["path"], at)
+            has_value |= key["path"] < known.own_columns
         elif key["role"] == _OBJECT and byte(data, at) == tokens.OPEN_OBJECT:
             depth += 1
             parents[depth] = key["path"]
