@@ -23,7 +23,13 @@ from streamfold.streams.columns.packing import used_columns
 from streamfold.streams.columns.table import NO_VALUES, Fault, Table, table_rows
 from streamfold.streams.columns.values import text_of
 from streamfold.streams.columns.vectors import NumberLists, number_lists
-from streamfold.streams.formats.json.json_objects import Objects, decode_records, nested_objects
+from streamfold.streams.formats.json.json_objects import (
+    Objects,
+    decode_records,
+    keys_of,
+    members,
+    nested_objects,
+)
 
 NO_COLUMNS = Fault("has none of the stream's columns")
 NOT_AN_OBJECT = "one value, where an object belongs"
@@ -119,7 +125,7 @@ class JsonTable(Table):
 def sample_table(records: list[bytes]) -> JsonTable:
     """The first records, with every column that they have."""
     objects, faults = decode_records(records)
-    if len(records) > (most := table_rows(len(objects.keys(most=limits.FEATURES)))):
+    if len(records) > (most := table_rows(len(keys_of(objects, most=limits.FEATURES)))):
         return sample_table(records[:most])
     table = JsonTable(names=[], records=records, faults=faults)
     for name, values in _all_columns(objects, ""):
@@ -142,14 +148,14 @@ def schema_table(records: list[bytes], schema: Schema) -> JsonTable:
         table.values.setdefault(name, [None] * len(records))
     known = parents_of(frozenset(table.names)).union(table.names)
     for row in _empty_rows(table):
-        if row not in faults and known.isdisjoint(decode_records([records[row]])[0].keys()):
+        if row not in faults and known.isdisjoint(decode_records([records[row]])[0][0]):
             faults[row] = NO_COLUMNS
     return table
 
 
 def _all_columns(objects: Objects, prefix: str) -> Iterator[tuple[str, list[Any]]]:
-    for key in objects.keys(most=limits.FEATURES):
-        values = objects.column(key)
+    for key in keys_of(objects, most=limits.FEATURES):
+        values = members(objects, key)
         kinds = Counter(map(type, values))
         if not kinds[dict] or len(values) - kinds[NoneType] > 2 * kinds[dict]:
             yield prefix + key, values
@@ -161,18 +167,18 @@ def _all_columns(objects: Objects, prefix: str) -> Iterator[tuple[str, list[Any]
 def _gather(table: JsonTable, objects: Objects, prefix: str, left_out: frozenset[str]) -> None:
     parents = parents_of(frozenset(table.names))
     # Sorted, so that a record's values never depend on the order of another's keys.
-    for key in sorted(objects.keys()):
+    for key in sorted(keys_of(objects)):
         path = prefix + key
         is_known = path in table.columns or path in left_out
         if path in table.columns:
-            table.add(path, objects.column(key))
+            table.add(path, members(objects, key))
         if path in parents or path in parents_of(left_out):
-            values = objects.column(key)
+            values = members(objects, key)
             _gather(table, nested_objects(values), f"{path}.", left_out)
             if path in parents and not is_known:
                 _check_objects(table, path, values)
         elif not is_known and len(table.unknown) < _UNKNOWN_KEYS:
-            table.unknown[path] = objects.column(key)
+            table.unknown[path] = members(objects, key)
 
 
 def _check_objects(table: JsonTable, path: str, values: list[Any]) -> None:
