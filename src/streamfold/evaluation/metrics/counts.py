@@ -88,19 +88,22 @@ def _add(totals: Totals, log: Entries, start: int, end: int, fading: float) -> t
     Metrics are ratios, so each entry weighs more than the last in place of old counts fading.
     """
     weight, shift, growth = totals.weight, totals.shift, 1.0 / fading
+    # Sums are quicker in registers than in the tables.
+    loss, squares = totals.cumulative[0, LOSS], totals.cumulative[0, SQUARES]
+    faded_loss, faded_squares = totals.faded[0, LOSS], totals.faded[0, SQUARES]
     for place in range(np.uintp(start), np.uintp(end)):
         if weight > _MAX_WEIGHT * fading:
-            _scale(totals.faded, fading / weight)
+            factor = fading / weight
+            _scale(totals.faded, factor)
+            faded_loss, faded_squares = faded_loss * factor, faded_squares * factor
             weight = 1.0
         else:
             weight *= growth
-        entry, loss, squares = _entry(log, place), log.loss[place], log.squared_error[place]
+        entry, own_loss, own_squares = _entry(log, place), log.loss[place], log.squared_error[place]
         _count(totals.cumulative, entry, 1.0)
         _count(totals.faded, entry, weight)
-        totals.cumulative[0, LOSS] += loss
-        totals.faded[0, LOSS] += weight * loss
-        totals.cumulative[0, SQUARES] += squares
-        totals.faded[0, SQUARES] += weight * squares
+        loss, faded_loss = loss + own_loss, faded_loss + weight * own_loss
+        squares, faded_squares = squares + own_squares, faded_squares + weight * own_squares
         label, predicted = entry[:2]
         if max(label, predicted) < len(totals.confusion):
             totals.confusion[np.uintp(label), _row(predicted)] += 1
@@ -109,6 +112,8 @@ def _add(totals: Totals, log: Entries, start: int, end: int, fading: float) -> t
             _join_pairs(totals.segments)
             shift += 1
         totals.segments[np.uintp(offset >> shift), np.uintp(predicted == label)] += 1
+    totals.cumulative[0, LOSS], totals.cumulative[0, SQUARES] = loss, squares
+    totals.faded[0, LOSS], totals.faded[0, SQUARES] = faded_loss, faded_squares
     return weight, shift
 
 

@@ -98,7 +98,7 @@ class ModelScorer:
         if info.slot is not None:
             return self._pending_votes.exchange(predict, score, info.slot, votes)
         return score, [
-            made if len(made) == np.count_nonzero(scored) else made[scored[predicted]]
+            made if len(made) == np.count_nonzero(scored) else made.compress(scored[predicted], 0)
             for made, predicted, scored in zip(votes, predict, score, strict=True)
         ]
 
