@@ -141,7 +141,7 @@ public class TimeMoa {
             while (doubles.hasRemaining()) {
                 double[] values = new double[categories.length];
                 doubles.get(values);
-                Instance sample = mode.equals("sparse") ? sparse(values) : new DenseInstance(1, values);
+                Instance sample = "sparse".equals(mode) ? sparse(values) : new DenseInstance(1, values);
                 sample.setDataset(header);
                 all.add(sample);
             }

@@ -30,12 +30,18 @@ LEARNERS = {
     "svm": (_SGD + "HINGE", "scaled"),
     "knn": ("lazy.kNN -k 10 -w 1000", "plain"),
 }
+STRONGEST = {
+    "moa_srp_30": "meta.StreamingRandomPatches -s 30",
+    "moa_arf_30": "meta.AdaptiveRandomForest -s 30",
+    "moa_sam_knn": "lazy.SAMkNN",
+    "moa_sgbt": "meta.StreamingGradientBoostedTrees",
+}
 
 
 @cache
 def _class_path():
     jars = fetch_jars(_HERE / "moa.txt", "MOA")
-    subprocess.run(["javac", *class_path(jars), "-d", WORK, _HERE / "TimeMoa.java"], check=True)
+    subprocess.run(["javac", *class_path(jars), "-d", WORK, *_HERE.glob("*.java")], check=True)
     return class_path([*jars, WORK])
 
 
@@ -59,3 +65,10 @@ def measure(model, data, cap, warm_up, mode=None):
     answer = _java("TimeMoa", data.file, categories, learner, mode or usual_mode, *limits)
     rows, seconds, accuracy, size, warm = answer.split()[-5:]
     return Measure(int(rows), float(seconds), float(accuracy), int(size), warm == "true")
+
+
+def accuracy(learner, data, delay, cap):
+    """On the last nine tenths of the stream. NaN if `cap` seconds of processor time ran out."""
+    categories = ",".join(map(str, data.categories))
+    answer = _java("ScoreMoa", data.file, categories, STRONGEST[learner], str(delay), str(cap))
+    return float(answer.split()[-1])

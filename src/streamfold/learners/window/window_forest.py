@@ -126,9 +126,14 @@ class WindowForest(WindowLearner[WindowForestOptions]):
         left = int(plan["length"] - plan["elapsed"]) + 1
         new, old = (plan["rows"] + left).tolist()
         self._tables = (with_rows(self._tables[NEW], new), with_rows(self._tables[OLD], old))
-        # The most rows in a tree. No leaf is empty, so it has fewer than two nodes for each.
-        rows = max(min(new, self._capacity + left), int(self._trees.used[:, 1].max()) + left)
         nodes, links, used = self._trees
+        # The samples until each tree is renewed; 0 if it has been.
+        due = -(np.arange(-1, -trees - 1, -1) * plan["length"] // trees) - plan["elapsed"]
+        due[: plan["renewed"]] = 0
+        # The most rows in a tree. No leaf is empty, so it has fewer than two nodes for each.
+        rows = max(
+            min(new, self._capacity + left), int((used[:, 1] + np.where(due > 0, due, left)).max())
+        )
         self._trees = ChainedTrees(
             grown(nodes, (trees, 2 * rows)), grown(links, (trees, rows)), used
         )
