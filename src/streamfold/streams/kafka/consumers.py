@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from itertools import compress
+from itertools import compress, filterfalse, repeat
 from operator import attrgetter, itemgetter
 from typing import Any, Protocol
 
@@ -24,6 +24,7 @@ _TAKE_RECORDS = 256
 _FETCH_BYTES = 64 << 10
 # A reader that takes over the consumer waits for the last one's fetch to end.
 _FETCH_WAIT_MS = 50
+_MILLISECONDS = itemgetter(1)
 _DENIED = (KafkaError.TOPIC_AUTHORIZATION_FAILED, KafkaError.CLUSTER_AUTHORIZATION_FAILED)
 # librdkafka would try these again for ever. It recovers from other errors.
 _LASTING = (*_DENIED, KafkaError._BAD_COMPRESSION, KafkaError._BAD_MSG, KafkaError._FATAL)
@@ -40,8 +41,16 @@ class Records:
     timestamp: Longs
 
     @classmethod
+    def of(cls, *columns: list[Any]) -> "Records":
+        """Take a list for each field."""
+        keys, values, *numbers = columns
+        kinds = (np.int32, np.int64, np.int64)
+        arrays: list[Any] = [*map(np.fromiter, numbers, kinds, repeat(len(values)))]
+        return cls(keys, values, *arrays)
+
+    @classmethod
     def empty(cls) -> "Records":
-        return cls([], [], np.zeros(0, np.int32), np.zeros(0, np.int64), np.zeros(0, np.int64))
+        return cls.of([], [], [], [], [])
 
     def __len__(self) -> int:
         return len(self.value)
@@ -109,21 +118,10 @@ class BulkConsumer:
 
     def fetch(self, offsets: Mapping[int, int], wait: float) -> tuple[Records, dict[int, int]]:
         self._assign(offsets)
-        messages, values = self._take(wait)
-        if any(map(Message.error, messages)):
-            events = np.array([message.error() is not None for message in messages])
-            ends = self._ends([*compress(messages, events)])
-            messages, values = [*compress(messages, ~events)], [*compress(values, ~events)]
-        else:
-            ends = {}
-        count = len(messages)
-        records = Records(
-            list(map(Message.key, messages)),
-            values,
-            np.fromiter(map(Message.partition, messages), np.int32, count),
-            np.fromiter(map(Message.offset, messages), np.int64, count),
-            np.fromiter(map(itemgetter(1), map(Message.timestamp, messages)), np.int64, count),
-        )
+        try:
+            records, ends = self._take(wait)
+        except KafkaException as error:
+            raise failure(self._topic, error.args[0]) from None
         lasts = np.flatnonzero(np.diff(records.partition, append=-1))
         nexts = (records.offset[lasts] + 1).tolist()
         read = dict(zip(records.partition[lasts].tolist(), nexts, strict=True))
@@ -138,24 +136,30 @@ class BulkConsumer:
             self._consumer.incremental_assign(self._places(new))
         self._offsets = dict(offsets)
 
-    def _take(self, wait: float) -> tuple[list[Message], list[bytes | None]]:
-        messages: list[Message] = []
-        values: list[bytes | None] = []
+    def _take(self, wait: float) -> tuple[Records, dict[int, int]]:
+        """Take messages a few at a time: thousands alive at once would slow Python's collector."""
+        columns: list[list[Any]] = [[], [], [], [], []]
+        keys, values, partitions, offsets, times = columns
+        ends: dict[int, int] = {}
         size = 0
-        try:
-            # Only the first message is waited for.
-            taken = self._consumer.consume(1, wait)
-            while taken:
-                messages += taken
-                values += (new := list(map(Message.value, taken)))
-                size += sum(map(len, filter(None, new)))
-                if len(messages) >= _BATCH_RECORDS or size >= _BATCH_BYTES:
-                    break
-                room = _BATCH_BYTES * len(messages) // max(1, size) - len(messages)
-                taken = self._consumer.consume(max(1, min(_TAKE_RECORDS, room)), 0)
-        except KafkaException as error:
-            raise failure(self._topic, error.args[0]) from None
-        return messages, values
+        # Only the first message is waited for.
+        messages = self._consumer.consume(1, wait)
+        while messages:
+            if any(map(Message.error, messages)):
+                ends |= self._ends([*filter(Message.error, messages)])
+                messages = [*filterfalse(Message.error, messages)]
+            keys += map(Message.key, messages)
+            values += (new := list(map(Message.value, messages)))
+            partitions += map(Message.partition, messages)
+            offsets += map(Message.offset, messages)
+            times += map(_MILLISECONDS, map(Message.timestamp, messages))
+            size += sum(map(len, filter(None, new)))
+            if len(values) >= _BATCH_RECORDS or size >= _BATCH_BYTES:
+                break
+            room = _BATCH_BYTES * len(values) // max(1, size) - len(values)
+            room = min(_TAKE_RECORDS, room, _BATCH_RECORDS - len(values))
+            messages = self._consumer.consume(max(1, room), 0)
+        return Records.of(*columns), ends
 
     def _ends(self, events: list[Any]) -> dict[int, int]:
         """Find where partitions end, which is past any transaction markers. Raise for an error."""
@@ -211,10 +215,7 @@ class ResultsConsumer:
                 code = getattr(error, "errno", None) or KafkaError.UNKNOWN
                 raise failure(self._topic, KafkaError(code, repr(error))) from None
             polled = []
-        keys, values, partitions, offsets_read, times = (
-            list(map(attrgetter(name), polled)) for name in Records.__annotations__
-        )
-        numbers = np.array(partitions, np.int32), np.array(offsets_read, int), np.array(times, int)
+        columns = (list(map(attrgetter(name), polled)) for name in Records.__annotations__)
         # The position is past transaction markers and aborted records too.
         positions = {place.partition: consumer.position(place) for place in wanted}
-        return Records(keys, values, *numbers), positions
+        return Records.of(*columns), positions
