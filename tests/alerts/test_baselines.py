@@ -1,5 +1,7 @@
 import numpy as np
+import polars as pl
 
+from streamfold import evaluate
 from streamfold.alerts.baselines import BaselineMonitor, Outcomes
 from streamfold.schemas import codec
 from streamfold.schemas.arrays import State
@@ -38,3 +40,16 @@ def test_a_model_that_falls_below_a_baseline_and_recovers():
 def test_a_model_that_is_level_or_was_never_better_raises_nothing():
     for accuracy in (0.7, 0.5):
         assert not any(alerts(np.full(500_000, accuracy), 100_000).values())
+
+
+def test_a_report_has_the_alerts_about_its_input_and_its_models():
+    random = np.random.default_rng(1)
+    x, later = random.random(24_000), np.arange(24_000) >= 20_000
+    other = np.where(later, np.nan, random.random(24_000))
+    frame = pl.DataFrame({"x": x, "other": other, "y": (x > 0.5) != later})
+    report = evaluate(frame, "naive-bayes").report
+    assert [(alert.kind, alert.column) for alert in report.alerts] == [
+        ("missing", "other"),
+        ("below-baseline", None),
+    ]
+    assert all(abs(alert.since - 20_000) < 100 for alert in report.alerts)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamfold.alerts.column_tests import WINDOW
-from streamfold.compiled import kernel, unsigned
+from streamfold.compiled import inline, kernel, unsigned
 from streamfold.schemas import stored
 from streamfold.schemas.arrays import Ints, Longs, State
 from streamfold.schemas.reports import Alert
@@ -48,12 +48,11 @@ class BaselineMonitor:
         self, outcomes: Outcomes, predicted: Mapping[str, Ints], report_rows: list[int]
     ) -> list[list[Alert]]:
         """Take a block and each baseline's predictions. List the alerts after each report's row."""
-        alerts = []
-        for start, end in zip([0, *report_rows], [*report_rows, len(outcomes.label)], strict=True):
-            for number, name in enumerate(self._baselines):
-                _compare(self._tallies, number, outcomes, predicted[name], start, end)
-            alerts.append(self._alerts())
-        return alerts[:-1]
+        baselines = tuple(predicted[name] for name in self._baselines)
+        ends = np.array([*report_rows, len(outcomes.label)])
+        since = np.empty((len(ends), len(baselines)), np.int64)
+        _compare_all(self._tallies, outcomes, baselines, ends, since)
+        return [self._alerts(starts) if any(starts) else [] for starts in since[:-1].tolist()]
 
     def state(self) -> State:
         return {"tallies": self._tallies}
@@ -61,30 +60,40 @@ class BaselineMonitor:
     def restore(self, state: State) -> None:
         self._tallies = stored.array(state, "tallies", _TALLY, self._tallies.shape)
 
-    def _alerts(self) -> list[Alert]:
-        starts = zip(self._baselines, self._tallies["since"].tolist(), strict=True)
-        below = {name: since for name, since in starts if since}
-        if not below:
-            return []
+    def _alerts(self, starts: list[int]) -> list[Alert]:
+        below = {name: since for name, since in zip(self._baselines, starts, strict=True) if since}
         message = f"{self._spec} has become less accurate than {' and '.join(below)}."
         return [Alert(kind="below-baseline", since=min(below.values()), message=message)]
 
 
 @kernel
-def _compare(
-    tallies: NDArray[Any], number: int, outcomes: Outcomes, baseline: Ints, start: int, end: int
+def _compare_all(
+    tallies: NDArray[Any],
+    outcomes: Outcomes,
+    baselines: tuple[Ints, ...],
+    ends: Longs,
+    since: Longs,
 ) -> None:
-    tally = tallies[number]
+    for number in range(len(baselines)):
+        for part in range(len(ends)):
+            start = ends[part - 1] if part else 0
+            _compare(tallies[number], outcomes, baselines[number], start, ends[part])
+            since[part, number] = tallies[number]["since"]
+
+
+@inline
+def _compare(tally: Any, outcomes: Outcomes, baseline: Ints, start: int, end: int) -> None:
     while start < end:
         # No more rows than could fill the window, so that the loop over them needs no test.
         stop = min(end, start + WINDOW - tally["scored"])
-        scored = losses = wins = 0
+        # Sums of 32 bits take half as many vector operations.
+        scored = losses = wins = np.int32(0)
         for row in range(unsigned(start), unsigned(stop)):
-            tested, wrong = outcomes.tested[row], 2 * outcomes.wrong[row]
+            tested, wrong = outcomes.tested[row], np.int32(2 * outcomes.wrong[row])
             right = baseline[row] == outcomes.label[row]
-            scored += tested > 0
-            losses += right & (wrong > tested)
-            wins += (not right) & (wrong < tested)
+            scored = np.int32(scored + (tested > 0))
+            losses = np.int32(losses + (right & (wrong > tested)))
+            wins = np.int32(wins + ((not right) & (wrong < tested)))
         while scored and not tally["scored"] and not outcomes.tested[start]:
             start += 1
         if not tally["scored"]:

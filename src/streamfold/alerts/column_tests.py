@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from streamfold.compiled import inline, kernel, routine
+from streamfold.compiled import inline, kernel, routine, unsigned
 from streamfold.compiled.random import below
 from streamfold.schemas.arrays import Flags, Floats, Ints, Longs
 from streamfold.schemas.derived import NO_KEY
@@ -16,7 +16,11 @@ STRIDE = 8
 PICKS = WINDOW // STRIDE
 NORMAL, MISSING, CONSTANT, SHIFTED = range(4)
 
+# While all columns are calm, one more window is skipped for each so many samples, up to a limit.
+_SAMPLES_PER_SKIP = 100_000
+_MOST_SKIPS = 3
 _BINS = 8
+_CODES_PER_BIN = 1 << 32
 _LEARNING_WINDOWS = 4
 _FADING = 0.99
 # A run of missing or equal values is an alert once chance would give it with probability e^-25.
@@ -38,7 +42,7 @@ COLUMN = np.dtype(
         # The largest distance and share of missing values of late, which allow for seasons.
         *((name, "f8") for name in ("peak_distance", "peak_missing")),
         ("last", "f8"),
-        # Picks since the value last changed, and since there last was one.
+        # Picks since the value last changed, and in the latest windows that had no value.
         *((name, "i8") for name in ("unchanged", "absent")),
         # Normal windows in all; shifted and unshifted windows in a row.
         *((name, "i8") for name in ("windows", "shifted", "calm")),
@@ -59,7 +63,9 @@ class RawRows(NamedTuple):
 
 class Columns(NamedTuple):
     records: NDArray[Any]  # COLUMN: the numeric columns, the nominal, the keys, then the text
-    picks: Floats  # [PICKS, columns], of the open window; NaN is missing
+    # [columns, PICKS + 1]: the open window's values, without the missing ones.
+    picks: Floats
+    present: Longs  # how many each column has
     counts: Floats  # [_BINS], scratch
     ordered: Floats  # [PICKS], scratch
 
@@ -67,88 +73,110 @@ class Columns(NamedTuple):
 def new_columns(numeric: int, coded: int, text: int) -> Columns:
     records = np.zeros(numeric + coded + text, COLUMN)
     records["is_numeric"] = np.repeat([1, 0, 1], [numeric, coded, text])
-    return Columns(records, np.zeros((PICKS, len(records))), np.zeros(_BINS), np.zeros(PICKS))
+    records["edges"] = np.arange(1, _BINS) * _CODES_PER_BIN - 0.5
+    picks, present = np.zeros((len(records), PICKS + 1)), np.zeros(len(records), np.int64)
+    return Columns(records, picks, present, np.zeros(_BINS), np.zeros(PICKS))
 
 
 @kernel
-def watch(columns: Columns, rows: RawRows, start: int, samples: int, first: int) -> tuple[int, int]:
-    """Go on from row `start`, until a verdict changes. Return the next row and the samples seen.
+def watch(columns: Columns, rows: RawRows, arriving: Longs, base: int, start: int, end: int) -> int:
+    """Watch the samples from `start` to `end`. Return where a verdict changed, or else -1.
 
-    Windows that began before sample `first` were not seen whole, and are passed over.
+    Sample `base + i` is in row `arriving[i]`, or in row i if that array is empty.
     """
-    pick = _pick_in(samples // STRIDE)
-    for row in range(start, len(rows.arrives)):
-        if not rows.arrives[row]:
+    for window in range(start // WINDOW, (end + WINDOW - 1) // WINDOW):
+        first, after = window * WINDOW, (window + 1) * WINDOW
+        period = 1 + min(first // _SAMPLES_PER_SKIP, _MOST_SKIPS)
+        if window % period and _all_calm(columns.records):
             continue
-        if samples == pick:
-            _copy_row(rows, row, columns.picks[samples // STRIDE % PICKS])
-        samples += 1
-        if samples % STRIDE == 0:
-            pick = _pick_in(samples // STRIDE)
-            if samples % WINDOW == 0 and samples - WINDOW >= first and _judge_all(columns, samples):
-                return row + 1, samples
-    return len(rows.arrives), samples
+        for group in range(max(start, first) // STRIDE, (min(end, after) - 1) // STRIDE + 1):
+            pick = group * STRIDE + below(STRIDE, 0, group, 0)
+            if start <= pick < end:
+                _copy_row(rows, arriving[pick - base] if len(arriving) else pick - base, columns)
+        if after <= end and _judge_all(columns, after):
+            return after
+    return -1
 
 
 @inline
-def _pick_in(group: int) -> int:
-    return group * STRIDE + below(STRIDE, 0, group, 0)
+def _all_calm(records: NDArray[Any]) -> bool:
+    calm = True
+    for column in records:
+        calm &= column["verdict"] == NORMAL and column["shifted"] == 0
+    return calm
 
 
 @inline
-def _copy_row(rows: RawRows, row: int, values: Floats) -> None:
+def _copy_row(rows: RawRows, row: int, columns: Columns) -> None:
     place = 0
     for number in rows.numbers[row]:
-        values[place] = number
+        _append(columns, place, number, number == number)
         place += 1
     for code in rows.categories[row]:
-        values[place] = code if code >= 0 else np.nan
+        _append(columns, place, _spread(code), code >= 0)
         place += 1
     for column in range(rows.keys.shape[1]):
         key = rows.keys[row, column]
-        values[place] = key >> 16 & 0xFFFFFFFFFF if key != NO_KEY else np.nan
+        _append(columns, place, _spread(key >> 16 & 0xFFFFFFFF), key != NO_KEY)
         place += 1
     if len(rows.word_starts):
         words = rows.word_starts[row + 1] - rows.word_starts[row]
-        values[place] = words if words else np.nan
+        _append(columns, place, words, words > 0)
+
+
+@inline
+def _append(columns: Columns, column: int, value: float, is_present: bool) -> None:
+    count = columns.present[unsigned(column)]
+    columns.picks[unsigned(column), unsigned(count)] = value
+    columns.present[unsigned(column)] = count + is_present
+
+
+@inline
+def _spread(code: int) -> float:
+    """Turn a code into a number, so that neighbouring codes fall in different bins."""
+    return float(code % _BINS * _CODES_PER_BIN + code // _BINS)
 
 
 @routine
 def _judge_all(columns: Columns, samples: int) -> bool:
     changed = False
     for number in range(len(columns.records)):
-        column = columns.records[number]
+        column, values = columns.records[number], columns.picks[number, : columns.present[number]]
+        columns.present[number] = 0
         if column["windows"] == 0:
-            _start(column, columns.picks[:, number], columns.ordered)
+            _start(column, values, columns.ordered)
         before = column["verdict"]
-        _judge(column, columns.picks[:, number], columns.counts, samples)
+        _judge(column, values, columns.counts, samples)
         changed |= column["verdict"] != before
     return changed
 
 
 @inline
 def _start(column: Any, values: Floats, ordered: Floats) -> None:
-    """Forget the usual behaviour, and cut the bins at this window's quantiles."""
-    count = 0
-    for value in values:
-        if value == value:
-            place = count
-            while place and ordered[place - 1] > value:
-                ordered[place] = ordered[place - 1]
-                place -= 1
-            ordered[place] = value
-            count += 1
-    for edge in range(_BINS - 1):
-        column["edges"][edge] = ordered[(edge + 1) * count // _BINS] if count else 0.0
+    """Forget the usual behaviour, and cut a numeric column's bins at this window's quantiles."""
     for number in range(_BINS):
         column["bins"][number] = 0.0
     column["picks"] = column["present"] = column["changes"] = 0.0
     column["peak_distance"] = column["peak_missing"] = 0.0
+    if not column["is_numeric"] or not len(values):
+        return
+    for count in range(len(values)):
+        place = count
+        while place and ordered[place - 1] > values[count]:
+            ordered[place] = ordered[place - 1]
+            place -= 1
+        ordered[place] = values[count]
+    edges = column["edges"]
+    for edge in range(_BINS - 1):
+        edges[edge] = ordered[(edge + 1) * len(values) // _BINS]
+    if edges[0] == edges[1]:
+        # A rare low value, such as the 0 among many 1s, needs a bin of its own.
+        edges[0] = np.nextafter(edges[0], -np.inf)
 
 
 @inline
 def _judge(column: Any, values: Floats, counts: Floats, samples: int) -> None:
-    present, changes = _count(column, values, counts)
+    present, changes = len(values), _count(column, values, counts)
     missing, distance = 1 - present / PICKS, _kuiper(column, counts, present)
     limit = max(_DISTANCE * np.sqrt(PICKS / max(present, 1)), 1.25 * column["peak_distance"])
     is_far = column["windows"] >= _LEARNING_WINDOWS and distance > limit
@@ -190,35 +218,26 @@ def _verdict(column: Any, present: int, missing: float) -> tuple[int, int]:
 
 
 @inline
-def _count(column: Any, values: Floats, counts: Floats) -> tuple[int, int]:
-    """Fill `counts` by bin. Return how many values there are, and how many differ from the last."""
-    for number in range(_BINS):
-        counts[number] = 0.0
-    present = changes = 0
-    last, unchanged, absent, edges = (
-        column["last"],
-        column["unchanged"],
-        column["absent"],
-        column["edges"],
-    )
-    for value in values:
-        absent = 0 if value == value else absent + 1
-        if absent:
-            continue
-        present += 1
-        changes += value != last
-        unchanged = (unchanged + 1) * (value == last)
-        last, number = value, 0
-        if column["is_numeric"]:
-            for edge in range(_BINS - 1):
-                number += value > edges[edge]
-            # A rare low value, such as the 0 among many 1s, is kept apart from the first edge.
-            number += number == 0 and value == edges[1]
-        else:
-            number = int(value) % _BINS
-        counts[number] += 1
-    column["last"], column["unchanged"], column["absent"] = last, unchanged, absent
-    return present, changes
+def _count(column: Any, values: Floats, counts: Floats) -> int:
+    """Fill `counts` by bin, and return how many values differ from the one before."""
+    count, lower = len(values), 0
+    for edge in range(_BINS - 1):
+        bound, up_to = column["edges"][edge], 0
+        for place in range(count):
+            up_to += values[place] <= bound
+        counts[edge], lower = up_to - lower, up_to
+    counts[_BINS - 1] = count - lower
+    column["absent"] = 0 if count else column["absent"] + PICKS
+    if not count:
+        return 0
+    changes, later, run = int(values[0] != column["last"]), values[1:], 1
+    for place in range(count - 1):
+        changes += later[place] != values[place]
+    while run < count and values[count - 1 - run] == values[count - 1]:
+        run += 1
+    column["unchanged"] = run if changes else column["unchanged"] + run
+    column["last"] = values[count - 1]
+    return changes
 
 
 @inline

@@ -13,6 +13,7 @@ from streamfold.schemas.arrays import State
 from streamfold.schemas.features import Schema
 from streamfold.schemas.reports import Alert
 
+_EVERY_ROW = np.zeros(0, np.int64)
 _KINDS = {
     tests.MISSING: ("missing", "is missing far more often than it was"),
     tests.CONSTANT: ("constant", "has one value only, where it used to vary"),
@@ -28,29 +29,36 @@ class ColumnMonitor:
         self._names = [*schema.numeric, *schema.nominal, *schema.keys, *text]
         coded = len(schema.nominal) + len(schema.keys)
         self._columns = tests.new_columns(len(schema.numeric), coded, len(text))
-        # A key that is a feature too is reported once.
-        self._reported = np.zeros(len(self._names), np.bool_)
-        self._reported[
-            list({name: n for n, name in reversed([*enumerate(self._names)])}.values())
-        ] = True
+        self._verdicts = np.zeros(len(self._names), np.int64)
+        # Watching starts with a whole window.
         self._first: int | None = None
 
-    def process(self, rows: RawRows, samples: int) -> None:
-        """Watch the rows that follow this many samples."""
+    def process(self, rows: RawRows, samples: int, end: int) -> None:
+        """Watch the rows, whose arriving samples take the count from `samples` to `end`."""
         if self._first is None:
-            self._first = samples
-        records, row = self._columns.records, 0
-        while row < len(rows.arrives):
-            before = records["verdict"].copy()
-            row, samples = tests.watch(self._columns, rows, row, samples, self._first)
-            for number in np.flatnonzero((records["verdict"] != before) & self._reported).tolist():
-                self._report(number, samples)
+            self._first = -(-samples // tests.WINDOW) * tests.WINDOW
+        arriving = (
+            _EVERY_ROW if end - samples == len(rows.arrives) else np.flatnonzero(rows.arrives)
+        )
+        done = max(samples, self._first)
+        while (done := tests.watch(self._columns, rows, arriving, samples, done, end)) >= 0:
+            verdicts = self._columns.records["verdict"]
+            for number in np.flatnonzero(verdicts != self._verdicts).tolist():
+                # A key that is a feature too is reported once.
+                if self._names.index(self._names[number]) == number:
+                    self._report(number, done)
+            self._verdicts = verdicts.copy()
 
     def state(self) -> State:
-        records, picks, *_ = self._columns
-        # As bytes, since the codec stores no record with arrays in it.
-        data = records.view(np.uint8)
-        return {"names": self._names, "first": self._first, "records": data, "picks": picks}
+        records, picks, present, *_ = self._columns
+        return {
+            "names": self._names,
+            "first": self._first,
+            # As bytes, since the codec stores no record with arrays in it.
+            "records": records.view(np.uint8),
+            "picks": picks,
+            "present": present,
+        }
 
     def restore(self, state: State, samples: int) -> None:
         """Go on from a state, unless columns have been added: then start again."""
@@ -58,10 +66,11 @@ class ColumnMonitor:
             for name in state["names"]:
                 self._log.clear(f"column {name}", samples)
             return
-        records, picks, *_ = self._columns
+        records, picks, present, *_ = self._columns
         records.view(np.uint8)[:] = stored.array(state, "records", np.uint8, (records.nbytes,))
         picks[:] = stored.array(state, "picks", np.float64, picks.shape)
-        self._first = state["first"]
+        present[:] = stored.array(state, "present", np.int64, present.shape, 0, tests.PICKS)
+        self._first, self._verdicts = state["first"], records["verdict"].copy()
 
     def _report(self, number: int, samples: int) -> None:
         name, record = self._names[number], self._columns.records[number]

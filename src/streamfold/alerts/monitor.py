@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator
+from operator import itemgetter
 
 import numpy as np
 
@@ -35,15 +36,18 @@ class StreamMonitor:
         self._rejections.window = samples // WINDOW
 
     def watch_rows(self, rows: RawRows, labelled: Flags) -> None:
-        self._columns.process(rows, self._samples)
-        self._gaps.add(rows.arrives, labelled, self._samples, self._target, self._log)
+        before = self._samples
         self._samples += int(np.count_nonzero(rows.arrives))
+        self._columns.process(rows, before, self._samples)
+        self._gaps.add(rows.arrives, labelled, before, self._target, self._log)
 
     def watch_block(self, block: PackedBlock, rejections: list[Rejection], counts: Counts) -> None:
         samples, log = range(self._before_block, self._samples), self._log
-        places = (min(samples.start + n, samples.stop) for n in _samples_before(block, rejections))
-        columns = (rejection.column for rejection in rejections)
-        self._rejections.add(sorted(zip(places, columns, strict=True), key=lambda p: p[0]), log)
+        if rejections:
+            before = _samples_before(block, rejections)
+            places = (min(samples.start + count, samples.stop) for count in before)
+            columns = (rejection.column for rejection in rejections)
+            self._rejections.add(sorted(zip(places, columns, strict=True), key=itemgetter(0)), log)
         self._rejections.advance(samples.stop, log)
         unmatched = counts.unmatched_labels + counts.waiting_labels
         self._matches.add(counts.labels, unmatched, samples, self._label_id, log)
@@ -80,8 +84,6 @@ class StreamMonitor:
 
 def _samples_before(block: PackedBlock, rejections: list[Rejection]) -> Iterator[int]:
     """Count the block's samples that came before each rejection, by its line or its offset."""
-    if not rejections:
-        return
     if (origins := block.origins) is None:
         lines = [] if block.lines is None else block.lines.tolist()
         yield from (bisect_left(lines, rejection.line or 0) for rejection in rejections)

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamfold.compiled import inline, kernel
+from streamfold.compiled import inline, kernel, unsigned
 from streamfold.compiled.math import log
-from streamfold.compiled.random import below, derive_key
+from streamfold.compiled.random import derive_key, uniform
 from streamfold.schemas import stored
 from streamfold.schemas.arrays import Flags, Floats, Ints, Longs, State, grown
 from streamfold.schemas.features import Schema
@@ -21,7 +21,7 @@ _EDGES = 15
 _BINS = 2 * _EDGES + 2
 _SHOWN = 20
 # The ranking is worked out again each time the labelled samples have grown by this factor.
-_RENEW_AFTER = 1.25
+_RENEW_AFTER = 2
 
 
 class LabelledRows(NamedTuple):
@@ -33,7 +33,7 @@ class LabelledRows(NamedTuple):
 
 
 class FeatureRelevance:
-    """Keeps a uniform sample of each class's rows (Vitter's algorithm R), and scores it.
+    """Keeps a uniform sample of each class's rows (a reservoir; Vitter, 1985), and scores it.
 
     A score is the share of the class's entropy that one feature removes, less the share that
     chance would (Miller, 1955). It depends on no model.
@@ -45,12 +45,14 @@ class FeatureRelevance:
         size = min(_MOST_ROWS, max(_FEWEST_ROWS, _CELLS // max(1, len(self._names))))
         self._rows = np.zeros((0, size, len(self._names)))
         self._seen = np.zeros(_GROUPS, np.int64)
+        # For each group, the count at which the next row is kept.
+        self._next = np.zeros(_GROUPS, np.int64)
         self._ranking: dict[str, float] = {}
         self._ranked_at = 0
 
     def add(self, rows: LabelledRows, classes: int) -> None:
         self._rows = grown(self._rows, (min(classes, _GROUPS), 0, 0))
-        _sample_rows(rows, self._key, self._seen, self._rows)
+        _sample_rows(rows, self._key, self._seen, self._next, self._rows)
 
     def scheduled_ranking(self) -> dict[str, float]:
         """Return the last ranking, or a new one if many labels have come since."""
@@ -76,6 +78,7 @@ class FeatureRelevance:
             "names": self._names,
             "rows": self._rows,
             "seen": self._seen,
+            "next": self._next,
             "ranking": self._ranking,
             "ranked_at": self._ranked_at,
         }
@@ -86,22 +89,27 @@ class FeatureRelevance:
             return
         self._rows = stored.array(state, "rows", np.float64, (None, *self._rows.shape[1:]))
         self._seen = stored.array(state, "seen", np.int64, (_GROUPS,), 0, 2**53)
+        self._next = stored.array(state, "next", np.int64, (_GROUPS,))
         stored.require(not self._seen[len(self._rows) :].any(), "the sample of each class")
         self._ranking = {str(name): float(score) for name, score in dict(state["ranking"]).items()}
         self._ranked_at = stored.integer(state, "ranked_at")
 
 
 @kernel
-def _sample_rows(rows: LabelledRows, key: int, seen: Longs, kept: Floats) -> None:
+def _sample_rows(rows: LabelledRows, key: int, seen: Longs, due: Longs, kept: Floats) -> None:
     size, numeric = kept.shape[1], rows.numbers.shape[1]
     for row in range(len(rows.sample)):
         if not rows.labelled[row]:
             continue
-        group = rows.label[row] % _GROUPS
+        group = unsigned(rows.label[row] & (_GROUPS - 1))
         seen[group] += 1
-        count = seen[group]
-        place = count - 1 if count <= size else below(count, key, rows.sample[row], 0)
-        if place < size:
+        if seen[group] >= due[group]:
+            count, sample = seen[group], rows.sample[row]
+            place = count - 1 if count <= size else int(uniform(key, sample, 0) * size)
+            if count >= size:
+                # Each row is kept with the chance size / count, so the gap is about geometric.
+                gap = log(1 - uniform(key, sample, 1)) / log(1 - size / (count + 1))
+                due[group] = count + 1 + int(gap)
             for column in range(numeric):
                 kept[group, place, column] = rows.numbers[row, column]
             for column in range(rows.categories.shape[1]):
