@@ -110,7 +110,7 @@ class Clock:
         for name in ("now", "left_at"):
             clock[name] = stored.integer(state, name, -LATEST_TIME, LATEST_TIME)
         for name in ("offset", "left_offset", "outliers", "late"):
-            clock[name] = stored.integer(state, name, 0, 1 << 60)
+            clock[name] = stored.integer(state, name, 0, 1 << 61)
         most = _RECORDS_TO_JUMP if clock["started"] else _RECORDS_TO_START
         for name in ("ahead", "behind"):
             clock[name] = stored.integer(state, name, 0, most - 1)

@@ -272,6 +272,15 @@ def test_waiting_samples_stay_within_the_memory_budget(unlabelled):
     assert (counts.expired > 1000) == (unlabelled is not None)
 
 
+def test_fewer_samples_can_wait_when_each_prediction_has_many_classes():
+    def pending(classes):
+        records = [Record(str(n % classes), id=str(n)) for n in range(1000)]
+        keys = TOPICS | {"memory": 1, "unlabelled": "0", "models": ("svm",)}
+        return counts_in(routed_blocks(records, [300], True, **keys)).pending
+
+    assert pending(200) < 200 < 500 < pending(2)
+
+
 @pytest.mark.parametrize(
     ("keys", "message"),
     [

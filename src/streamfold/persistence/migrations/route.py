@@ -68,7 +68,7 @@ def _router(old: State, names: list[list[str]]) -> State:
                 "order": {"clock": _clock(0), "held": []},
                 "replay": {"labels": []},
             },
-            "join": join and _join(join, names),
+            "join": join and _join(join, names) | {"classes": old["classes"]},
         },
         "history": None,
         "monitors": None,

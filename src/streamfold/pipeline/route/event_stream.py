@@ -43,6 +43,7 @@ class EventStream:
         self._join = plan.wait and LabelJoin(plan, self.intake.blank(), derived_bytes)
         if self._join is not None:
             self.blank.slot = np.zeros(0, np.int32)
+            self.blank.ids = self.blank.ids if plan.shows_ids else None
 
     def code_unlabelled(self) -> None:
         """Code the `unlabelled` class before any row, so that no cut can change its place."""
@@ -98,11 +99,12 @@ class EventStream:
         if self._join is not None and waits_alike:
             self._join.restore(state["join"], len(self.intake.coder.classes.codes))
             self._join.forget_counts()
-        # New rows may be older than the saved clock, which would then lengthen their waits.
-        if self._join is None or self._join.counts()["pending"]:
-            reads_alike = waits_alike and state["on_topic"] == is_topic(self._plan.job.source)
-            self._timeline.restore(state["timeline"], with_rows=reads_alike)
-            self._timeline.clock.forget_counts()
+        reads_alike = waits_alike and state["on_topic"] == is_topic(self._plan.job.source)
+        self._timeline.restore(state["timeline"], with_rows=reads_alike)
+        self._timeline.clock.forget_counts()
+        if self._join and self._join.is_empty and not self._timeline.holds_rows:
+            # New rows may be older than the saved clock, which would then lengthen their waits.
+            self._timeline = Timeline(self._plan)
 
     def _events(self, timed: Timed) -> Iterator[EventBatch | list[Rejection]]:
         if timed.wild is not None:

@@ -71,7 +71,7 @@ def read_holdout_file(
                 f"{KEPT_SAMPLES:,} rows or {CLASSES:,} classes."
             )
         batch.sample = np.arange(rows + 1, rows + 1 + len(batch))
-        batch.numbers = derived.peek(block, 1)
+        batch.numbers, batch.ids = derived.peek(block, 1), blank.ids and batch.ids
         batch.slot = None if blank.slot is None else np.empty_like(batch.label)
         kept.add(batch, batch.reveals)
         rows += len(batch)

@@ -42,7 +42,7 @@ class LabelJoin:
 
     def __init__(self, plan: Plan, blank: EventBatch, derived_bytes: int) -> None:
         assert plan.wait is not None
-        self._wait, self._blank = plan.wait, blank
+        self._wait, self._blank, self._shows_ids = plan.wait, blank, plan.shows_ids
         self._pending = PendingSamples(plan, blank, derived_bytes)
         self._rules = JoinRules(
             wait=plan.wait.length,
@@ -52,12 +52,18 @@ class LabelJoin:
             holds=not plan.wait.by_id or plan.job.unlabelled is not None,
             most_entries=min(PENDING, plan.shares.pending // ENTRY_BYTES + 1),
             most_bytes=plan.shares.pending,
+            class_bytes=8 * len(plan.models) * plan.scheme.tests_per_sample,
             most_settled=_REPEATS_TOLD_WITHIN,
         )
         if plan.wait.in_samples:
-            needed = (plan.wait.length + 1) * (ENTRY_BYTES + self._pending.bytes_each)
+            each = ENTRY_BYTES + self._pending.bytes_each + 2 * self._rules.class_bytes
+            needed = (plan.wait.length + 1) * each
             plan.shares.check("`delay`", needed, plan.shares.pending)
         self._ring = _ring_of(np.zeros(0, ENTRY), np.zeros(0, np.int32), np.zeros(1, TALLY), 1)
+
+    @property
+    def is_empty(self) -> bool:
+        return bool(self._ring.tally[0]["oldest"] == self._ring.tally[0]["next"])
 
     def expire_as(self, label: int) -> None:
         """Give this class to each sample whose wait ends without a label."""
@@ -70,6 +76,7 @@ class LabelJoin:
             assert batch.ids is not None
             ids = np.empty(len(batch), np.int64)
             hash_ids(batch.ids, ids)
+            batch.ids = batch.ids if self._shows_ids else None
         now, settled = batch.sample, batch.arrives
         if clock is not None and not self._wait.in_samples:
             now, settled = clock.elapsed, clock.settled
@@ -87,7 +94,7 @@ class LabelJoin:
 
     def finish(self) -> Iterator[EventBatch]:
         """At the end of input, release the labels that were only delayed."""
-        while not self._rules.by_id and self.counts()["pending"]:
+        while not self._rules.by_id and not self.is_empty:
             out = self._matches(0)
             yield self._events(self._blank, out, end_waits(self._ring, self._rules, out))
 
@@ -115,6 +122,7 @@ class LabelJoin:
             "entries": self._live(),
             "free": self._ring.free_slots[: tally["free"]],
             "counts": {name: int(tally[name]) for name in COUNTED},
+            "classes": int(tally["classes"]),
             "samples": self._pending.state(int(tally["slots"])),
         }
 
@@ -133,6 +141,7 @@ class LabelJoin:
         entries["size"][slots >= 0] = sizes[slots[slots >= 0]]
         tally = np.zeros(1, TALLY)
         tally["slots"], tally["free"] = len(every_slot), len(free)
+        tally["classes"] = stored.integer(state, "classes", 0, classes)
         for name in COUNTED:
             tally[name] = stored.integer(state["counts"], name)
         self._ring = _ring_of(entries, grown(free, every_slot.shape).copy(), tally, 1)

@@ -47,8 +47,9 @@ COUNTED = (
 )
 # The ring holds the entries numbered from `oldest` to just before `next`. Those before `dated` have
 # a deadline. Of the `slots` made so far, `free` are not in use.
-_LEVELS = ("oldest", "dated", "next", "slots", "free", "waiting_labels", "held_bytes", "sent_bytes")
-TALLY = np.dtype([(name, "i8") for name in (*_LEVELS, *COUNTED, "unused")])
+_LEVELS = ("oldest", "dated", "next", "slots", "free", "waiting_labels", "classes")
+_BYTES = ("held_bytes", "sent_bytes")
+TALLY = np.dtype([(name, "i8") for name in (*_LEVELS, *_BYTES, *COUNTED, "prefetched")])
 
 FROM_PENDING = -1
 _NOT_FOUND = -1
@@ -70,6 +71,7 @@ class JoinRules(NamedTuple):
     holds: bool  # a label is held back until its sample's wait ends
     most_entries: int
     most_bytes: int
+    class_bytes: int  # what score keeps for a waiting sample, for each class
     most_settled: int  # an entry that only serves to tell a repeat leaves after this many more
 
 
@@ -116,6 +118,7 @@ def match(ring: Ring, rules: JoinRules, records: JoinInput, out: Matches) -> tup
     for row in range(len(records.now)):
         if rules.by_id and row % _PREFETCHED == 0:
             _prefetch(ring, records.id[row : row + _PREFETCHED])
+        tally["classes"] = max(tally["classes"], records.label[row] + 1)
         made = _expire(ring, rules, records.now[row], out, made)
         if _is_full(ring, out, made):
             return row, made
@@ -245,7 +248,8 @@ def _take_slot(ring: Ring) -> int:
 def _has_room(ring: Ring, rules: JoinRules) -> bool:
     tally = ring.tally[0]
     count = tally["next"] - tally["oldest"]
-    used = count * ENTRY_BYTES + tally["held_bytes"]
+    votes = (tally["slots"] - tally["free"]) * tally["classes"] * rules.class_bytes
+    used = count * ENTRY_BYTES + tally["held_bytes"] + votes
     return bool(count < rules.most_entries and used < rules.most_bytes)
 
 
@@ -275,7 +279,7 @@ def _prefetch(ring: Ring, ids: Longs) -> None:
     total = 0
     for wanted in ids:
         total += _entry(ring, ring.newest[unsigned(wanted & (len(ring.newest) - 1))])["id"]
-    ring.tally[0]["unused"] = total
+    ring.tally[0]["prefetched"] = total
 
 
 @inline

@@ -17,8 +17,6 @@ from streamfold.streams.held_blocks import ColumnNames
 
 # For each waiting sample: its place on the stack of slots, and the baselines' predictions.
 _SLOT_BYTES = 12
-# What score keeps of one fold's prediction, if there are two classes.
-_VOTE_BYTES = 17
 
 
 class PendingSamples:
@@ -33,8 +31,7 @@ class PendingSamples:
         self._columns = {name: kept[name] for name in kept if not isinstance(kept[name], tuple)}
         self._heaps = {name: _Heap(kept[name]) for name in kept if name not in self._columns}
         own = sum(each.itemsize * np.prod(each.shape[1:]) for each in self._columns.values())
-        votes = _VOTE_BYTES * len(plan.models) * plan.scheme.tests_per_sample
-        self.bytes_each = int(own) + 16 * len(self._heaps) + _SLOT_BYTES + votes + derived_bytes
+        self.bytes_each = int(own) + 16 * len(self._heaps) + _SLOT_BYTES + derived_bytes
 
     def sizes(self, batch: EventBatch) -> Longs:
         """The bytes that each row would take while it waits."""

@@ -68,6 +68,10 @@ class Timeline:
         self._replay = LabelReplay(self._columns)
         self._rows = 0
 
+    @property
+    def holds_rows(self) -> bool:
+        return bool(self._screen.held or self._order.held)
+
     def process(self, block: PackedBlock) -> list[Timed]:
         if self._plan.schema.label_time is not None:
             # A label that leaves its sample needs an id to find it again.

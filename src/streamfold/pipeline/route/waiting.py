@@ -70,7 +70,7 @@ class WaitingShares:
     """The parts of the budget for waiting rows, in bytes."""
 
     def __init__(self, total: int, on_topic: bool, kept_bytes: int) -> None:
-        self.merge = min(_MOST_MERGE_BYTES, total // 4) if on_topic else 0
+        self.merge = min(_MOST_MERGE_BYTES, total // 2) if on_topic else 0
         self.check("The validation scheme", kept_bytes, total - self.merge)
         self.pending = total - self.merge - kept_bytes
 
