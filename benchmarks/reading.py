@@ -8,12 +8,17 @@ import tempfile
 import time
 from collections.abc import Callable
 from functools import partial
+from itertools import chain
+from operator import attrgetter
 from pathlib import Path
+from typing import Any
 
+import msgspec
 import numpy as np
 import polars as pl
 
 from streamfold.schemas.blocks import Origins
+from streamfold.schemas.features import Schema
 from streamfold.schemas.job import Job
 from streamfold.streams.generators import generate
 from streamfold.streams.generators.files import frame_records, write_file
@@ -49,6 +54,18 @@ def time_files(rows: int) -> None:
         print(f"csv file, by polars into an array: {rows / seconds:,.0f} rows/s")
 
 
+def by_msgspec(records: list[bytes], schema: Schema) -> None:
+    """Decode as a hand-written consumer would, checking nothing but the types."""
+    fields = [(f"x{place}", float) for place in range(len(schema.numeric))]
+    names = {f"x{place}": name for place, name in enumerate(schema.numeric)} | {"y": schema.target}
+    kind = msgspec.defstruct("Record", [*fields, ("y", Any)], rename=names, gc=False)
+    decode, numbers_of = msgspec.json.Decoder(kind).decode, attrgetter(*dict(fields))
+    for start in range(0, len(records), 4096):
+        structs = list(map(decode, records[start : start + 4096]))
+        np.fromiter(chain.from_iterable(map(numbers_of, structs)), np.float64)
+        list(map(attrgetter("y"), structs))
+
+
 def time_records() -> None:
     clean = frame_records(pl.concat(generate(STREAM, BATCH))).to_list()
     schema = infer_schema(clean, Job(source="topic", target="class"))
@@ -61,6 +78,8 @@ def time_records() -> None:
         origins = Origins(places < 0, places.astype(np.int32), places, places)
         seconds = best_seconds(partial(parse_records, schema, values, origins, ("t", None)), 30)
         print(f"  {name}: {len(values) / seconds:,.0f} records/s, {seconds * 1000:.2f} ms a batch")
+    seconds = best_seconds(partial(by_msgspec, clean, schema), 30)
+    print(f"  clean, by msgspec's typed structs into an array: {BATCH / seconds:,.0f} records/s")
 
 
 if __name__ == "__main__":

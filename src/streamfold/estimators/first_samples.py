@@ -47,7 +47,7 @@ class FirstSamples:
         """Infer the schema with one more sample, if it is time to. The sample is not kept."""
         count = len(self.samples) + 1
         if count.bit_count() > 1 and count < limits.INFERENCE_ROWS:
-            if not _filled(features) - self._keys or self._early_inferences == _EARLY_INFERENCES:
+            if not self._new_keys(features) or self._early_inferences == _EARLY_INFERENCES:
                 return None
             self._early_inferences += 1
         table = sample_table([*self._records, _encoded(features)])
@@ -60,7 +60,12 @@ class FirstSamples:
     def add(self, sample: KeptSample) -> None:
         self._records.append(_encoded(sample.features))
         self.samples.append(sample)
-        self._keys |= _filled(sample.features)
+        self._keys.update(self._new_keys(sample.features))
+
+    def _new_keys(self, features: dict[str, Any]) -> list[str]:
+        if features.keys() <= self._keys:
+            return []
+        return [key for key in features.keys() - self._keys if features[key] is not None]
 
 
 def warn_of_unused(schema: Schema, reported: set[str], stacklevel: int) -> None:
@@ -75,10 +80,6 @@ def warn_of_unused(schema: Schema, reported: set[str], stacklevel: int) -> None:
 def as_arguments(message: str) -> str:
     """Reword a message that names options of the command line."""
     return re.sub(r"--(numeric|nominal|text)", r"\1=[...]", message)
-
-
-def _filled(features: dict[str, Any]) -> set[str]:
-    return {key for key, value in features.items() if value is not None}
 
 
 def _encoded(features: dict[str, Any]) -> bytes:

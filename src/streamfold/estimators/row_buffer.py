@@ -1,5 +1,7 @@
 """Single rows, gathered into blocks of events."""
 
+from collections.abc import Callable
+from functools import partial
 from struct import pack_into
 
 import numpy as np
@@ -12,6 +14,8 @@ from streamfold.streams.columns.words import hash_rows
 from streamfold.streams.formats.dicts import FeatureRow
 
 ROWS = 256
+# Twice as fast as numpy's assignment from a list.
+_write: Callable[..., None] = pack_into
 
 
 class RowBuffer:
@@ -20,7 +24,7 @@ class RowBuffer:
     def __init__(self, schema: Schema) -> None:
         self.count = 0
         self._dictionaries = list(Coder(schema).categories.values())
-        self._floats = f"{len(schema.numeric)}d"
+        self._floats, self._ints = f"{len(schema.numeric)}d", f"{len(schema.nominal)}i"
         self._text = schema.text
         self._texts: list[list[str]] = []
         self._numbers = np.zeros((ROWS, len(schema.numeric)))
@@ -35,15 +39,16 @@ class RowBuffer:
     def add(self, row: FeatureRow, sample: int, label: int, weight: float) -> None:
         """Add a row to be learnt, or to be predicted if its label is MISSING."""
         place, learns = self.count, label != MISSING
-        # Twice as fast as numpy's assignment from a list.
-        pack_into(self._floats, self._numbers, 8 * len(row.numbers) * place, *row.numbers)  # type: ignore[arg-type]
-        if row.categories:
+        _write(self._floats, self._numbers, 8 * len(row.numbers) * place, *row.numbers)
+        if names := row.categories:
             # A prediction must not change the dictionaries.
-            code = CategoryDictionary.code if learns else CategoryDictionary.peek
-            self._categories[place] = [
-                MISSING if name is None else code(dictionary, name)
-                for dictionary, name in zip(self._dictionaries, row.categories, strict=True)
-            ]
+            code: Callable[..., int] = (
+                CategoryDictionary.code if learns else CategoryDictionary.peek
+            )
+            if None in names:
+                code = partial(_code_or_missing, code)
+            codes = map(code, self._dictionaries, names)
+            _write(self._ints, self._categories, 4 * len(names) * place, *codes)
         self._sample[place] = sample
         self._label[place] = label
         self._predict[place], self._arrives[place] = not learns, learns
@@ -70,3 +75,9 @@ class RowBuffer:
         rows = Rows(self._numbers[:count], self._categories[:count], words)
         columns = (self._sample, self._label, self._predict, self._weight, self._arrives)
         return Events(rows, *(column[:count] for column in columns))  # type: ignore[arg-type]
+
+
+def _code_or_missing(
+    code: Callable[..., int], dictionary: CategoryDictionary, name: str | None
+) -> int:
+    return MISSING if name is None else code(dictionary, name)

@@ -20,6 +20,8 @@ def plain_value(value: Any) -> Any:
         return value
     if isinstance(value, float):
         return None if value != value else float(value)
+    if isinstance(value, dict):
+        return {str(key): plain_value(item) for key, item in value.items()}
     if isinstance(value, np.datetime64 | np.timedelta64):
         return plain_value(value.astype(f"{value.dtype.kind}8[us]").item())
     if isinstance(value, np.longdouble):
@@ -27,7 +29,7 @@ def plain_value(value: Any) -> Any:
     if isinstance(value, np.generic | np.ndarray):
         return plain_value(value.tolist())
     if isinstance(value, Mapping):
-        return {str(key): plain_value(item) for key, item in value.items()}
+        return plain_value(dict(value))
     if isinstance(value, list | tuple | set | frozenset):
         return list(map(plain_value, value))
     return _plain_scalar(value)

@@ -49,7 +49,11 @@ class FrameReader:
     def of_frame(cls, frame: pl.DataFrame | pl.LazyFrame, name: str) -> Self:
         if isinstance(frame, pl.DataFrame):
             return cls(lambda: [frame], frame.height, name)
-        return cls(lambda: _batches(frame), None, name)
+        with _reading(name):
+            probe = frame.head(_PROBE_ROWS).collect()
+        by_size = 1 + TABLE_BYTES * probe.height // max(1, int(probe.estimated_size()))
+        rows = min(table_rows(probe.width), by_size)
+        return cls(lambda: frame.collect_batches(chunk_size=rows), None, name)
 
     @classmethod
     def of_file(cls, source: str | bytes, name: str, is_parquet: bool) -> Self:
@@ -138,12 +142,6 @@ def _reading(name: str) -> Iterator[None]:
         yield
     except (pl.exceptions.PolarsError, OSError, msgspec.DecodeError) as error:
         raise StreamfoldError(f"Cannot read {name}: {str(error).splitlines()[0]}") from None
-
-
-def _batches(frame: pl.LazyFrame) -> Iterable[pl.DataFrame]:
-    probe = frame.head(_PROBE_ROWS).collect()
-    by_size = 1 + TABLE_BYTES * probe.height // max(1, int(probe.estimated_size()))
-    return frame.collect_batches(chunk_size=min(table_rows(probe.width), by_size))
 
 
 def _row_bytes(frame: pl.DataFrame) -> Longs:

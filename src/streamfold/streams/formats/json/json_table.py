@@ -60,7 +60,11 @@ class JsonTable(Table):
                 self._flat.add(name)
             except msgspec.ValidationError:
                 values = self.values[name]
-                numbers[:, place] = _floats([x if type(x) is float else _number(x) for x in values])
+                # Strings are mostly words or repeat, so each is read once.
+                read = {x: read_number(x) for x in {x for x in values if type(x) is str}}
+                numbers[:, place] = _floats(
+                    [read[x] if type(x) is str else _number(x) for x in values]
+                )
         # Adding 0 makes -0 and 0 one value.
         numbers += 0.0
         return numbers
@@ -211,6 +215,6 @@ def _floats(values: list[float | None]) -> Floats:
 
 
 def _number(value: Any) -> float | None:
-    if type(value) is int and abs(value) <= limits.MAGNITUDE:
+    if type(value) is float or (type(value) is int and abs(value) <= limits.MAGNITUDE):
         return value
     return None if value is None else read_number(text_of(value) or "")
