@@ -13,12 +13,13 @@ import numpy as np
 from benchmarks.flink.stack import new_stack, samples
 from benchmarks.flink.throughput import fill, ours
 from benchmarks.tables import table, write_section
-from streamfold.operators.steps import Arrival, LearnStep, RouteStep, ScoreStep
-from streamfold.schemas.blocks import Origins
-from streamfold.schemas.codec import encode
+from streamfold.cluster.start import Start
+from streamfold.operators.state.journal import decode_input
+from streamfold.pipeline.steps import Arrival
+from streamfold.schemas.blocks import Origins, RoutedBlock, VotedBlock
+from streamfold.schemas.codec import decode, encode
 from streamfold.schemas.job import Job
 from streamfold.schemas.launch import Backlog, Launch
-from streamfold.streams.kafka.merge import reached
 from streamfold.streams.kafka.outgoing import report_messages
 from streamfold.streams.kafka.records import infer_schema, parse_records
 from tests.operators import rig
@@ -37,11 +38,13 @@ JOBS = [
 def step_costs(frame, keys):
     """For each step: its seconds per sample, and the bytes per sample that it is given."""
     values = rig.as_json(frame)
+    keys = {"models": ("hoeffding-tree",)} | keys
     job = Job(source="kafka://unused:9092/samples", target="class", bounded=True, **keys)
     backlog = Backlog(from_labels=False, partition=0, start=0, end=len(frame), last=len(frame) - 1)
     schema = infer_schema(values[:4000].to_list(), job)
     launch = Launch(job=job, schema=schema, run="benchmark", backlogs=(backlog,))
-    route, shard, score = (kind(launch, 0) for kind in (RouteStep, LearnStep, ScoreStep))
+    engine = Start.of(launch).engine
+    engine.route.seek()
     seconds, sizes = Counter(), Counter()
 
     def timed(name, size, work):
@@ -55,19 +58,25 @@ def step_costs(frame, keys):
         zeros = np.zeros(len(records), np.int32)
         origins = Origins(zeros.astype(bool), zeros, offsets, offsets)
         block = parse_records(schema, records, origins, ("samples", None))
-        return encode(Arrival(block, reached(origins)))
+        return encode(Arrival.of(block, origins))
+
+    def route(packed):
+        return [*map(encode, engine.route.process(decode_input(packed)).blocks)]
+
+    def learn(block):
+        return encode(engine.shards[0].process(decode(block, RoutedBlock)))
 
     def report(voted):
-        readings = score.apply(voted, 0).scored.readings
+        readings = engine.score.process([decode(voted, VotedBlock)]).reports
         return report_messages(reading.report() for reading in readings)
 
     def run(start):
         records = values.slice(start, BATCH).to_list()
         offsets = start + np.arange(len(records))
         packed = timed("pack", sum(map(len, records)), lambda: pack(records, offsets))
-        blocks = timed("route", len(packed), lambda: [*map(encode, route.apply(packed, 0).blocks)])
+        blocks = timed("route", len(packed), lambda: route(packed))
         for block in blocks:
-            voted = timed("learn", len(block), lambda block=block: encode(shard.apply(block, 0)))
+            voted = timed("learn", len(block), lambda block=block: learn(block))
             timed("score", len(voted), lambda voted=voted: report(voted))
 
     # The first batch loads the kernels.

@@ -24,7 +24,14 @@ def main():
     count = FIRST + given.samples
     frame = samples(count).with_columns(id=pl.format("payment-{}", pl.int_range(count)))
     with new_stack() as stack:
-        job = Job(source=stack.new_topic(), labels=stack.new_topic(), target="class", id="id")
+        job = Job(
+            source=stack.new_topic(),
+            labels=stack.new_topic(),
+            target="class",
+            id="id",
+            models=("hoeffding-tree",),
+            memory=16_000,
+        )
         rig.produce(job.source, frame[:FIRST])
         stack.append(job.source, frame[FIRST:].drop("class"))
         with rig.start(stack.cluster, job) as running:

@@ -79,6 +79,7 @@ def watched(stack, running):
 
 
 def ours(stack, topic, **keys):
+    keys = {"models": ("hoeffding-tree",)} | keys
     job = Job(source=topic.url, target="class", bounded=True, metrics=stack.new_topic(), **keys)
     speed = watched(stack, rig.start(stack.cluster, job))
     rows = read_topic(job.metrics).select("value", "timestamp").iter_rows()

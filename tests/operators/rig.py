@@ -14,12 +14,13 @@ import psutil
 from msgspec.structs import replace
 
 from streamfold.cluster.client import control
-from streamfold.cluster.client.prepare import prepare_launch
+from streamfold.cluster.client.prepare import prepare_launch, zip_package
 from streamfold.cluster.client.rest import FlinkRest
 from streamfold.cluster.local import java, standalone
 from streamfold.cluster.local.jars import connector_jars
 from streamfold.errors import StreamfoldError
 from streamfold.operators.internals.worker import PROCESS_MODE
+from streamfold.pipeline.memory import machine_budget
 from streamfold.report.watcher import Watcher
 from streamfold.runs.start import run_job
 from streamfold.streams.generators import generate
@@ -28,7 +29,9 @@ from streamfold.streams.kafka.reader import read_topic
 from streamfold.streams.kafka.writer import TopicWriter
 
 # Only to catch a hang.
-PATIENCE_SECONDS = 400
+PATIENCE_SECONDS = 240
+# The budget that the local engine has, so that both give one answer.
+MEMORY = machine_budget()
 
 
 def generated(spec, count, seed=1):
@@ -81,14 +84,19 @@ def remote_environment(cluster, savepoint=None):
     return env
 
 
+def prepared(cluster, job, savepoint=None):
+    return prepare_launch(job, cluster.folder, MEMORY, savepoint and str(savepoint))
+
+
 def start(cluster, job, savepoint=None):
-    return start_launch(cluster, prepare_launch(job, savepoint and str(savepoint)), savepoint)
+    return start_launch(cluster, prepared(cluster, job, savepoint), savepoint)
 
 
 def start_launch(cluster, launch, savepoint=None):
     from streamfold.operators.graph import build
 
     env = remote_environment(cluster, savepoint)
+    env.add_python_file(str(zip_package(cluster.folder)))
     build(env, launch)
     return ClusterJob(cluster, env, launch.job)
 

@@ -4,6 +4,7 @@ import json
 import re
 import time
 from pathlib import Path
+from unittest import mock
 from zipfile import ZipFile
 
 import numpy as np
@@ -14,14 +15,16 @@ from msgspec.structs import replace
 
 from streamfold.cli.save import save
 from streamfold.cluster.client.causes import real_cause
-from streamfold.cluster.client.prepare import prepare_launch
+from streamfold.cluster.client.prepare import ship
+from streamfold.cluster.start import start_on_file
 from streamfold.errors import StreamfoldError
 from streamfold.operators import connector as kafka_tables
 from streamfold.operators.exchange import ExchangeFolder
 from streamfold.operators.state.keys import KEY_GROUPS, key_group
 from streamfold.operators.state.savepoint import save_models
+from streamfold.pipeline.steps import PackFailure
+from streamfold.schemas import codec
 from streamfold.schemas.job import Job
-from streamfold.schemas.launch import Launch
 from streamfold.schemas.reports import Report
 from streamfold.streams.kafka.address import parse_topic
 from streamfold.streams.kafka.reader import read_topic
@@ -98,6 +101,7 @@ def test_a_history_on_many_partitions_is_learnt_in_the_order_it_happened(
         end()
     producer.close()
     job = Job(source=topic, labels=f"{topic}-labels", id="id", target="class", parallelism=2)
+    job = replace(job, models=("hoeffding-tree",))
 
     # Each label comes after 500 more samples.
     expected = rig.locally(replace(job, source="-", labels=None, delay=500), frame)
@@ -145,10 +149,10 @@ def test_a_live_job_answers_at_once_and_resumes_with_other_models(flink_cluster,
     save(savepoint, tmp_path / "stopped")
     assert same_files(tmp_path / "running", tmp_path / "stopped")
 
-    changes = {"seed": 2, "validation": "cross", "bounded": True, "delivery": "exactly-once"}
+    changes = {"seed": 2, "validation": "cross", "delivery": "exactly-once"}
     for key, value in changes.items():
         with pytest.raises(StreamfoldError, match=f"another `{key}`"):
-            prepare_launch(replace(job, **{key: value}), savepoint)
+            rig.prepared(flink_cluster, replace(job, **{key: value}), savepoint)
 
     rig.produce(job.labels, question.select("id", label=pl.lit(frame["class"][2500])))
     rig.produce(topic, frame[2501:], partition=0)
@@ -177,25 +181,28 @@ def test_a_file_goes_on_from_saved_models_and_saves_its_own(flink_cluster, tmp_p
         load=str(tmp_path / "a"),
         save=str(tmp_path / "local"),
     )
-    source, exchange = open_file(job), ExchangeFolder(tmp_path / "exchange")
-    exchange.write_blocks(source.blocks())
-    local = rig.locally(job)
-    launch = Launch(job=job, schema=source.schema, run=local.run, exchange=str(exchange.folder))
+    exchange, local = ExchangeFolder(tmp_path / "exchange"), rig.locally(job)
+    with mock.patch("streamfold.cluster.start.new_run", lambda: local.run):
+        start, blocks = start_on_file(job, open_file(job))
+    exchange.write_blocks(blocks)
+    launch = replace(ship(start, tmp_path), exchange=str(exchange.folder))
+    # The models travel with the job.
+    (tmp_path / "a").rename(tmp_path / "gone")
 
     with rig.start_launch(flink_cluster, launch) as running:
         running.finish()
     *_, report = (result for result in exchange.results() if isinstance(result, Report))
-    save_models(exchange.folder, tmp_path / "flink")
+    save_models(exchange.folder / "state", tmp_path / "flink")
     assert report.final
     assert report.models == local.models
     assert same_files(tmp_path / "flink", tmp_path / "local")
 
-    # No restart would bring the models back, so the job ends, and says why.
-    (tmp_path / "a").rename(tmp_path / "gone")
+    # No restart would mend a step's own error, so the job ends, and says why.
+    (exchange.folder / "0.block").write_bytes(codec.encode(PackFailure("a lasting cause")))
     with rig.start_launch(flink_cluster, launch) as running:
         running.until(lambda: running.state == "FAILED")
         (failure,) = running.failures
-    assert real_cause(failure).startswith(f"Cannot read {tmp_path / 'a'}")
+    assert real_cause(failure) == "a lasting cause"
 
 
 def test_the_consumer_in_the_manual_prints_predictions(topic, capsys):

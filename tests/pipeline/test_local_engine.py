@@ -55,7 +55,7 @@ def reports_of(job, blocks, idle=False):
             results += engine.run(engine.router.process(block).blocks)
             results += engine.run(engine.router.idle().blocks) if idle else []
         results += engine.run(engine.router.finish().blocks)
-    return comparable(reading for scored in results for reading in scored.readings)
+    return comparable(reading for scored in results for reading in scored.reports)
 
 
 @cache
@@ -92,8 +92,7 @@ def test_every_step_can_crash_and_resume(number):
         for step, state in zip(steps, states or [], strict=False):
             step.restore(decode(state, dict))
         for routed in (router.finish() if block is None else router.process(block)).blocks:
-            for shard in reversed(shards):
-                readings += scorer.process(shard.process(routed)).readings
+            readings += scorer.score([shard.process(routed) for shard in reversed(shards)]).reports
         states = [encode(step.state()) for step in steps]
     assert comparable(readings) == unbroken(number)
 

@@ -17,6 +17,7 @@ from streamfold.cluster.local.broker import Broker
 from streamfold.cluster.local.standalone import FlinkCluster
 from streamfold.schemas.job import Job
 from streamfold.streams.kafka.address import parse_topic
+from tests.cluster.tools import eventually
 from tests.operators import rig
 
 FOLDER = Path(__file__).parent
@@ -43,6 +44,11 @@ def create_topics(job):
     """The records have fixed timestamps, so retention would delete them at any moment."""
     topics = [parse_topic(url) for url in (job.source, job.labels)]
     with closing(KafkaAdminClient(bootstrap_servers=topics[0].servers)) as admin:
+        # The savepoint fixes their names, so a broker that outlasts the tests may still have them.
+        names = [topic.name + end for topic in topics for end in ("", "-predictions", "-metrics")]
+        if stale := sorted({*names} & {*admin.list_topics()}):
+            admin.delete_topics(stale)
+            eventually(lambda: not {*stale} & {*admin.list_topics()})
         settings = {"num_partitions": 1, "configs": {"retention.ms": "-1"}}
         admin.create_topics({topic.name: settings for topic in topics})
         admin.wait_for_topics([topic.name for topic in topics])

@@ -36,7 +36,7 @@ def demo(
     from streamfold.report.live import LiveView
     from streamfold.report.terminal import print_result, print_status
     from streamfold.report.watcher import Watcher
-    from streamfold.runs.outputs import check_writable
+    from streamfold.runs.output_checks import check_writable
     from streamfold.runs.start import run_job
 
     check_writable(report, "report")
@@ -63,7 +63,10 @@ def demo(
         view, ended = stack.enter_context(LiveView()), Event()
         stack.enter_context(ThreadPoolExecutor()).submit(_show_scores, job, view, ended)
         stack.callback(ended.set)
-        result = run_job(job, Watcher())
+        # The scores come from the topic, so the run itself shows only that it is compiling.
+        quiet = Watcher()
+        quiet.compiling = view.compiling  # type: ignore[method-assign]
+        result = run_job(job, quiet)
     print_result(result.report, as_json)
     print_status(f"report: {report}")
 
@@ -79,10 +82,10 @@ def _fill(job: Job, samples: int) -> None:
 
 def _show_scores(job: Job, view: "LiveView", ended: Event) -> None:
     from streamfold.streams.kafka.address import parse_topic
-    from streamfold.streams.kafka.connection import EARLIEST, Connection
+    from streamfold.streams.kafka.connection import EARLIEST, ResultsConnection
     from streamfold.streams.kafka.read_reports import follow_reports
 
-    with Connection(parse_topic(str(job.metrics)), job.kafka) as connection:
+    with ResultsConnection(parse_topic(str(job.metrics)), job.kafka) as connection:
         connection.create()
         for report in follow_reports(connection, connection.offsets(EARLIEST)):
             if report:

@@ -22,10 +22,14 @@ def run(source: Source, **options: Any) -> None:
 
     from streamfold.report.live import LiveView
     from streamfold.report.terminal import print_result, print_status
-    from streamfold.runs.start import run_job
+    from streamfold.runs.start import OutputError, run_job
 
-    with LiveView() as view:
-        result = run_job(job, view, with_curves=False)
+    try:
+        with LiveView() as view:
+            result = run_job(job, view, with_curves=False)
+    except OutputError as error:
+        print_result(error.result.report, job.json)
+        raise
     print_result(result.report, job.json)
     for what, place in (("report", job.report), ("models", job.save)):
         if place is not None:

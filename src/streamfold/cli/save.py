@@ -28,7 +28,7 @@ def save(
     from streamfold.cluster.client import control
     from streamfold.operators.state.savepoint import save_models
     from streamfold.report.terminal import print_status
-    from streamfold.runs.outputs import check_writable
+    from streamfold.runs.output_checks import check_writable
 
     check_writable(folder, "save", folder=True)
     savepoint = job

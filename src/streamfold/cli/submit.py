@@ -62,7 +62,7 @@ def stop(
     require_flink_extra("`streamfold stop`")
     from streamfold.cluster.client import control
     from streamfold.operators.state.savepoint import save_models
-    from streamfold.runs.outputs import check_writable
+    from streamfold.runs.output_checks import check_writable
 
     if save:
         check_writable(save, "save", folder=True)

@@ -6,14 +6,12 @@
 import os
 import sys
 import tempfile
-import zipfile
 from pathlib import Path
 
 from pyflink.datastream import StreamExecutionEnvironment
 
-import streamfold
-from streamfold.cluster.client.checks import launch_for, unattended, workers_python
-from streamfold.cluster.client.prepare import job_name, prepare_launch
+from streamfold.cluster.client.checks import DEFAULT_MEMORY, launch_for, unattended, workers_python
+from streamfold.cluster.client.prepare import job_name, prepare_launch, zip_package
 from streamfold.cluster.client.rest import FlinkRest
 from streamfold.cluster.local.jars import connector_jars
 from streamfold.errors import StreamfoldError
@@ -30,12 +28,13 @@ def main() -> None:
     try:
         if len(sys.argv) != 2:
             raise StreamfoldError("usage: flink run -py jobs/flink_job.py JOB.toml")
-        _execute(Path(sys.argv[1]))
+        with tempfile.TemporaryDirectory() as folder:
+            _execute(Path(sys.argv[1]), Path(folder))
     except StreamfoldError as error:
         sys.exit(f"{FAULT}{error}")
 
 
-def _execute(path: Path) -> None:
+def _execute(path: Path, folder: Path) -> None:
     # Only Flink's command line sets this. Without it, PyFlink would open a port to the network.
     if "PYFLINK_GATEWAY_PORT" not in os.environ:
         raise StreamfoldError("start this with `flink run -py`, or use `streamfold run`")
@@ -48,16 +47,15 @@ def _execute(path: Path) -> None:
         scheme = "https" if settings.get("security.ssl.rest.enabled") == "true" else "http"
         host = settings.get("rest.address") or settings["jobmanager.rpc.address"]
         rest = FlinkRest(f"{scheme}://{host}:{settings.get('rest.port', 8081)}")
-        launch = launch_for(rest, _job_in(path), savepoint)
+        launch = launch_for(rest, _job_in(path), folder, savepoint)
         if "python.executable" not in settings:
             env.set_python_executable(workers_python(rest))
     else:
-        launch = prepare_launch(unattended(_job_in(path)), savepoint)
-    with tempfile.TemporaryDirectory() as folder:
-        env.add_python_file(str(_zip_package(Path(folder))))
-        env.add_jars(*(jar.as_uri() for jar in connector_jars()))
-        build(env, launch)
-        env.execute(job_name(launch))
+        launch = prepare_launch(unattended(_job_in(path)), folder, DEFAULT_MEMORY, savepoint)
+    env.add_python_file(str(zip_package(folder)))
+    env.add_jars(*(jar.as_uri() for jar in connector_jars()))
+    build(env, launch)
+    env.execute(job_name(launch))
 
 
 def _job_in(path: Path) -> Job:
@@ -68,16 +66,6 @@ def _job_in(path: Path) -> Job:
             "then use `password_file`, or `streamfold submit`"
         )
     return job
-
-
-def _zip_package(folder: Path) -> Path:
-    """Zip this package, so that the workers run this version of it."""
-    package, path = Path(streamfold.__file__).parent, folder / "streamfold.zip"
-    with zipfile.ZipFile(path, "w") as archive:
-        for file in sorted(package.rglob("*")):
-            if file.is_file() and "__pycache__" not in file.parts:
-                archive.writestr(str(file.relative_to(package.parent)), file.read_bytes())
-    return path
 
 
 if __name__ == "__main__":

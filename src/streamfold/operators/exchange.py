@@ -4,19 +4,25 @@ After a restart the job writes some results again, in other blocks. The client s
 """
 
 import time
+from collections import OrderedDict
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import msgspec
+import numpy as np
 
-from streamfold.operators.state.journal import Frame
-from streamfold.operators.steps import Arrival
+from streamfold.operators.state.frames import Frame
+from streamfold.pipeline.steps import Arrival, predictor_key
 from streamfold.schemas import codec
 from streamfold.schemas.blocks import PackedBlock, Predictions
 from streamfold.schemas.messages import Rejection
+from streamfold.schemas.ragged import take_ragged
 from streamfold.schemas.reports import Report
+
+# A restart repeats only the rejections since the last checkpoint, so older ones are forgotten.
+_REJECTIONS_REMEMBERED = 500_000
 
 
 class _Results(msgspec.Struct):
@@ -31,8 +37,8 @@ class ExchangeFolder:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self._reported = (-1, -1, -1, False)
-        self._rejected: set[object] = set()
-        self._predicted: dict[tuple[str, int], int] = {}
+        self._rejected: OrderedDict[object, None] = OrderedDict()
+        self._predicted: dict[str, int] = {}
 
     def write_blocks(self, blocks: Iterable[PackedBlock]) -> None:
         for number, block in enumerate(blocks):
@@ -49,7 +55,9 @@ class ExchangeFolder:
 
     def write_state(self, frames: Iterator[Frame]) -> None:
         first = next(frames)
-        self._write(f"state/{first.step}-{first.shard}", map(Frame.encode, chain([first], frames)))
+        self._write(
+            f"state/{first.step}-{first.shard}.snapshot", map(Frame.encode, chain([first], frames))
+        )
 
     def results(self) -> Iterator[Report | list[Predictions] | Rejection]:
         """Yield the results that have come since the last call, each once and in order."""
@@ -70,18 +78,20 @@ class ExchangeFolder:
         return is_new
 
     def _is_new_rejection(self, rejection: Rejection) -> bool:
+        # The bytes tell a record of a remade topic from the one that had its offset.
         place = (rejection.topic, rejection.partition, rejection.offset, rejection.line)
-        is_new = place not in self._rejected
-        self._rejected.add(place)
+        key = hash((*place, rejection.value))
+        is_new = key not in self._rejected
+        self._rejected[key] = None
+        if len(self._rejected) > _REJECTIONS_REMEMBERED:
+            self._rejected.popitem(last=False)
         return is_new
 
     def _new_rows(self, predictions: Predictions, before: int) -> Predictions:
-        key = (predictions.model, predictions.role)
+        key = predictor_key(predictions)
         had = self._predicted.get(key, before)
         self._predicted[key] = max(had, before + len(predictions.sample))
-        columns = ("sample", "label", "predicted", "probabilities")
-        rest = {name: getattr(predictions, name)[max(had - before, 0) :] for name in columns}
-        return msgspec.structs.replace(predictions, ids=None, **rest)
+        return rows_of(predictions, max(had - before, 0), len(predictions.sample))
 
     def _write(self, name: str, parts: Iterable[bytes]) -> None:
         path = self.folder / name
@@ -90,3 +100,11 @@ class ExchangeFolder:
         with partial.open("wb") as file:
             file.writelines(parts)
         partial.replace(path)
+
+
+def rows_of(predictions: Predictions, start: int, end: int) -> Predictions:
+    rows = np.arange(len(predictions.sample))[start:end]
+    fields = msgspec.structs.asdict(predictions).items()
+    taken = {name: value[rows] for name, value in fields if isinstance(value, np.ndarray)}
+    ids = predictions.ids and take_ragged(predictions.ids, rows)
+    return msgspec.structs.replace(predictions, ids=ids, **taken)

@@ -3,23 +3,35 @@
 import time
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any, ClassVar, Generic
+from typing import Any, ClassVar, Generic, TypeVar
 
 import polars as pl
 from pyflink.common import Row, Types
 from pyflink.datastream import KeyedProcessFunction, OutputTag, RuntimeContext, TimeDomain
 from pyflink.datastream.state import MapStateDescriptor
 
+from streamfold.errors import StreamfoldError
 from streamfold.operators import FAULT, faults, shortcut
 from streamfold.operators.connector import as_lines
 from streamfold.operators.exchange import ExchangeFolder
 from streamfold.operators.internals.worker import ImportsNumba
-from streamfold.operators.state.journal import AnyStep, Journaled, snapshot_frames
+from streamfold.operators.offset_checks import OffsetChecks
+from streamfold.operators.shipped import job_in_worker
+from streamfold.operators.state.frames import LEARN, ROUTE, SCORE
+from streamfold.operators.state.journal import (
+    Kind,
+    Message,
+    StoredRoute,
+    StoredScore,
+    StoredShard,
+    StoredStep,
+    decode_input,
+)
 from streamfold.operators.state.keys import ONLY_KEY, shard_key, shard_of
-from streamfold.operators.steps import End, LearnStep, RouteStep, ScoreStep, Tick, ends
-from streamfold.schemas import codec
+from streamfold.operators.ticks import Ticks
+from streamfold.pipeline.steps import Arrival, End, Input, Moved, Tick
 from streamfold.schemas.job import is_topic
-from streamfold.schemas.launch import Launch
+from streamfold.schemas.launch import Launch, is_live
 from streamfold.schemas.reports import Report
 from streamfold.streams.kafka import outgoing
 
@@ -31,9 +43,7 @@ PREDICTIONS = OutputTag("predictions", Types.STRING())
 # The watermark that follows the last record of a bounded input.
 _END_OF_TIME = 2**63 - 1
 _TICK_MILLISECONDS = 500
-# A report is asked for once the input has been idle for a while, and now and then in any case.
 _IDLE_SECONDS = 1.0
-_REPORT_SECONDS = 10.0
 
 _GAUGES: dict[str, Callable[[Report], int]] = {
     "samples": lambda report: report.samples,
@@ -61,8 +71,11 @@ def _state_call(method: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
+AnyStep = TypeVar("AnyStep", bound=StoredStep)
+
+
 class _StepFunction(ImportsNumba, KeyedProcessFunction, Generic[AnyStep]):  # type: ignore[misc]
-    """Runs a step for each key, rebuilt from keyed state when the key is first met."""
+    """Runs a step for each key, restored when the key is first met."""
 
     kind: ClassVar[Any]
 
@@ -71,123 +84,150 @@ class _StepFunction(ImportsNumba, KeyedProcessFunction, Generic[AnyStep]):  # ty
 
     def open(self, context: RuntimeContext) -> None:
         self.exchange = ExchangeFolder(Path(self.launch.exchange)) if self.launch.exchange else None
-        self._store: Any = _KeyedStore(context)
-        self._steps: dict[int, Journaled[AnyStep]] = {}
+        self._store = _KeyedStore(context)
+        self._steps: dict[int, AnyStep] = {}
         self._sender = shortcut.Sender()
 
     def close(self) -> None:
         for key in self._steps:
             shortcut.leave((self.kind.name, key))
 
+    def limit(self, key: str) -> int:
+        return self.launch.message_limits[key]
+
     def addressed(self, step: str, key: int, data: bytes) -> Any:
         return Row(key, self._sender.send((step, key), data))
 
     def process_element(self, data: bytes, context: Any) -> Iterator[object]:
         block = shortcut.receive((self.kind.name, context.get_current_key()), data)
-        return self._guarded(context, lambda step: self.on_data(step, block, context))
+        return self.guarded(context, lambda step: self.on_data(step, block, context))
 
-    def on_timer(self, timestamp: int, context: Any) -> Iterator[object]:
-        if context.time_domain() == TimeDomain.EVENT_TIME:
-            return self._guarded(context, lambda step: self.on_end(step, context))
-        return self._guarded(context, lambda step: self.on_tick(step, context))
-
-    def on_start(self, step: Journaled[AnyStep], context: Any) -> Iterable[object]:
+    def on_start(self, step: AnyStep, context: Any) -> Iterable[object]:
         return ()
 
-    def on_data(self, step: Journaled[AnyStep], data: bytes, context: Any) -> Iterable[object]:
+    def on_data(self, step: AnyStep, data: bytes, context: Any) -> Iterable[object]:
         raise NotImplementedError
 
-    def on_tick(self, step: Journaled[AnyStep], context: Any) -> Iterable[object]:
-        return ()
-
-    def on_end(self, step: Journaled[AnyStep], context: Any) -> Iterable[object]:
+    def hand_back(self, step: AnyStep) -> None:
         """Send the state to the client, as a job that finishes leaves no checkpoint."""
-        if self.exchange and self.launch.job.save:
-            shard = shard_of(context.get_current_key())
-            self.exchange.write_state(snapshot_frames(step.step, self.launch, shard))
-        return ()
+        if self.exchange and (self.launch.job.save or self.launch.job.report):
+            self.exchange.write_state(step.snapshot_frames())
 
-    def _guarded(
-        self, context: Any, work: Callable[[Journaled[AnyStep]], Iterable[object]]
+    def guarded(
+        self, context: Any, work: Callable[[AnyStep], Iterable[object]]
     ) -> Iterator[object]:
         key = context.get_current_key()
         self._sender.next_input()
         try:
             if key not in self._steps:
-                self._steps[key] = Journaled(self.kind, self.launch, shard_of(key), self._store)
+                self._steps[key] = self.kind(self.launch, shard_of(key), self._store)
                 shortcut.listen((self.kind.name, key))
-                context.timer_service().register_event_time_timer(_END_OF_TIME)
                 yield from self.on_start(self._steps[key], context)
             yield from work(self._steps[key])
         except Exception as error:
             yield faults.FAULTS, FAULT + faults.lasting_cause(error)
 
 
-class RouteFunction(_StepFunction[RouteStep]):
-    kind = RouteStep
+class RouteFunction(_StepFunction[StoredRoute]):
+    kind = StoredRoute
+    _checks: OffsetChecks | None = None
 
-    def on_start(self, step: Journaled[RouteStep], context: Any) -> Iterable[object]:
-        self._input_at = time.time()
-        self._report_at = self._input_at - _IDLE_SECONDS
-        self._ticking = not ends(self.launch.job)
-        self._set_tick(context)
-        # Wakes every shard, so that all recover at once, and those of a dropped model forget it.
-        shards = step.step.router.shards
-        return [Row(shard_key(shard, shards), b"") for shard in range(shards)]
+    def close(self) -> None:
+        super().close()
+        if self._checks is not None:
+            self._checks.close()
 
-    def on_data(self, step: Journaled[RouteStep], data: bytes, context: Any) -> Iterable[object]:
-        self._input_at = time.time()
-        return self._route(step, data)
+    def on_start(self, route: StoredRoute, context: Any) -> Iterable[object]:
+        job = job_in_worker(self.launch)
+        self._checks = OffsetChecks(job, route.step)
+        self._ticks = Ticks(route.step, _IDLE_SECONDS)
+        self._live = is_live(job)
+        context.timer_service().register_event_time_timer(_END_OF_TIME)
+        self._set_timer(context)
+        return self._to_shards(route, route.recover())
 
-    def on_tick(self, step: Journaled[RouteStep], context: Any) -> Iterable[object]:
-        if not self._ticking:
-            return ()
-        self._set_tick(context)
-        now, waiting = time.time(), step.step.merger.holds_rows
-        due = now - self._input_at >= _IDLE_SECONDS or now - self._report_at >= _REPORT_SECONDS
-        report = due and self._input_at > self._report_at
-        if report:
-            self._report_at = now
-        if not (report or waiting):
-            return ()
-        outputs = list(self._route(step, codec.encode(Tick(report))))
-        if outputs and not report:
-            self._input_at = now
-        return outputs
+    def on_data(self, route: StoredRoute, data: bytes, context: Any) -> Iterable[object]:
+        if not data:
+            return
+        given = decode_input(data)
+        if isinstance(given, Arrival):
+            self._ticks.note_input()
+            for moved in self._ask_brokers(lambda checks: checks.before(given)):
+                yield from self._route(route, moved)
+        yield from self._route(route, given, data)
 
-    def on_end(self, step: Journaled[RouteStep], context: Any) -> Iterable[object]:
-        self._ticking = False
-        yield from self._route(step, codec.encode(End()))
-        super().on_end(step, context)
+    def on_timer(self, timestamp: int, context: Any) -> Iterator[object]:
+        ended = context.time_domain() == TimeDomain.EVENT_TIME
+        work = self._on_end if ended else self._on_tick
+        return self.guarded(context, lambda route: work(route, context))
 
-    def _set_tick(self, context: Any) -> None:
-        if self._ticking:
+    def _on_tick(self, route: StoredRoute, context: Any) -> Iterable[object]:
+        if not self._live:
+            return
+        self._set_timer(context)
+        if tick := self._ticks.due():
+            yield from self._route(route, tick)
+            if tick.report and self._ticks.idle:
+                for moved in self._ask_brokers(OffsetChecks.when_idle):
+                    yield from self._route(route, moved)
+        yield from self._to_shards(route, route.cut_if_due(time.time()))
+
+    def _on_end(self, route: StoredRoute, context: Any) -> Iterable[object]:
+        self._live = False
+        yield from self._route(route, End())
+        self.hand_back(route)
+
+    def _set_timer(self, context: Any) -> None:
+        if self._live:
             timers = context.timer_service()
             # On a grid, so that a timer from before a restart does not start a second series.
             tick = timers.current_processing_time() // _TICK_MILLISECONDS + 1
             timers.register_processing_time_timer(tick * _TICK_MILLISECONDS)
 
-    def _route(self, step: Journaled[RouteStep], data: bytes) -> Iterator[object]:
-        router, rejected = step.step.router, self.launch.job.rejected
-        blocks, rejections = step.apply(data, time.time())
-        keys = [shard_key(shard, router.shards) for shard in router.busy_shards]
-        for encoded in map(codec.encode, blocks):
-            yield from (self.addressed(LearnStep.name, key, encoded) for key in keys)
-        if rejections and is_topic(rejected):
-            yield from _tagged(REJECTED, outgoing.rejection_messages(rejections))
-        elif rejections and rejected and self.exchange:
-            self.exchange.write_results("route", rejections=rejections)
+    def _ask_brokers(self, ask: Callable[[OffsetChecks], list[Moved]]) -> list[Moved]:
+        assert self._checks is not None
+        try:
+            return ask(self._checks)
+        except StreamfoldError as error:
+            # An outage must restart the job, and not end it.
+            raise ConnectionError(f"{FAULT}{error}") from None
+
+    def _route(
+        self, route: StoredRoute, given: Input, data: bytes | None = None
+    ) -> Iterator[object]:
+        messages, rejections = route.process(given, time.time(), data)
+        if (
+            isinstance(given, Tick)
+            and not given.report
+            and any(message.data for message in messages)
+        ):
+            self._ticks.note_input()
+        yield from self._to_shards(route, messages)
+        if rejections and is_topic(self.launch.job.rejected):
+            yield from _tagged(
+                REJECTED, outgoing.rejection_messages(rejections, self.limit("rejected"))
+            )
+        elif rejections and self.launch.job.rejected and self.exchange:
+            self.exchange.write_results(ROUTE, rejections=rejections)
+
+    def _to_shards(self, route: StoredRoute, messages: Iterable[Message]) -> Iterator[object]:
+        keys = [shard_key(shard, self.launch.job.parallelism) for shard in route.shards]
+        for encoded in map(Message.encode, messages):
+            yield from (self.addressed(LEARN, key, encoded) for key in keys)
 
 
-class LearnFunction(_StepFunction[LearnStep]):
-    kind = LearnStep
+class LearnFunction(_StepFunction[StoredShard]):
+    kind = StoredShard
 
-    def on_data(self, step: Journaled[LearnStep], data: bytes, context: Any) -> Iterable[object]:
-        return [self.addressed(ScoreStep.name, ONLY_KEY, data and codec.encode(step.apply(data)))]
+    def on_data(self, shard: StoredShard, data: bytes, context: Any) -> Iterable[object]:
+        answer = shard.process(Message.decode(data))
+        if answer.kind == Kind.LAST_SNAPSHOT:
+            self.hand_back(shard)
+        return [self.addressed(SCORE, ONLY_KEY, answer.encode())]
 
 
-class ScoreFunction(_StepFunction[ScoreStep]):
-    kind = ScoreStep
+class ScoreFunction(_StepFunction[StoredScore]):
+    kind = StoredScore
 
     def open(self, context: RuntimeContext) -> None:
         super().open(context)
@@ -196,22 +236,28 @@ class ScoreFunction(_StepFunction[ScoreStep]):
         for name, read in _GAUGES.items():
             group.gauge(name, lambda read=read: read(self._latest) if self._latest else 0)
 
-    def on_data(self, step: Journaled[ScoreStep], data: bytes, context: Any) -> Iterable[object]:
-        if not data:
+    def on_data(self, score: StoredScore, data: bytes, context: Any) -> Iterable[object]:
+        job, results = self.launch.job, score.process(Message.decode(data))
+        if score.ended:
+            self.hand_back(score)
+        if results is None:
             return
-        job = self.launch.job
-        scored, before = step.apply(data)
         if is_topic(job.predictions):
-            for predictions in scored.predictions:
-                yield from _tagged(PREDICTIONS, outgoing.prediction_messages([predictions]))
-        elif scored.predictions and self.exchange:
-            self.exchange.write_results("score", predictions=scored.predictions, before=before)
-        if reports := [reading.report() for reading in scored.readings]:
+            for predictions in results.predictions:
+                yield from _tagged(
+                    PREDICTIONS,
+                    outgoing.prediction_messages([predictions], self.limit("predictions")),
+                )
+        elif results.predictions and self.exchange:
+            self.exchange.write_results(
+                SCORE, predictions=results.predictions, before=results.before
+            )
+        if reports := [lazy.report() for lazy in results.reports]:
             self._latest = reports[-1]
             if self.exchange:
-                self.exchange.write_results("score", reports=reports)
+                self.exchange.write_results(SCORE, reports=reports)
             if is_topic(job.metrics):
-                yield from as_lines(outgoing.report_messages(reports))
+                yield from as_lines(outgoing.report_messages(reports, self.limit("metrics")))
 
 
 def _tagged(tag: OutputTag, messages: pl.DataFrame) -> Iterator[tuple[OutputTag, str]]:

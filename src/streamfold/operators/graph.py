@@ -5,9 +5,8 @@ from pathlib import Path
 
 from pyflink.common import Configuration, Row, Types, WatermarkStrategy
 from pyflink.datastream import DataStream, StreamExecutionEnvironment
-from pyflink.table import DataTypes, StreamTableEnvironment
+from pyflink.table import StreamTableEnvironment
 from pyflink.table.expressions import col, lit
-from pyflink.table.udf import udf
 
 from streamfold.operators import connector
 from streamfold.operators.exchange import ExchangeFolder
@@ -21,11 +20,11 @@ from streamfold.operators.functions import (
     ScoreFunction,
 )
 from streamfold.operators.internals.jvm import end_job_on, keyed_by_first, name_state, side_output
-from streamfold.operators.pack import Pack, batch_rows
+from streamfold.operators.pack import batch_rows, packed_blocks
+from streamfold.operators.shipped import shipped_certificates
 from streamfold.operators.state.keys import KEY_GROUPS, ONLY_KEY
 from streamfold.schemas.job import Job, is_topic
 from streamfold.schemas.launch import Launch
-from streamfold.streams.kafka.address import parse_topic
 
 _SETTINGS = {
     "execution.runtime-mode": "STREAMING",
@@ -42,6 +41,8 @@ _SETTINGS = {
     "execution.checkpointing.snapshot-compression": "false",
     "execution.checkpointing.unaligned.enabled": "false",
     "execution.checkpointing.file-merging.enabled": "false",
+    # Of a savepoint, Flink restores only the sinks, which may have transactions to commit.
+    "execution.state-recovery.ignore-unclaimed-state": "true",
     "restart-strategy.type": "exponential-delay",
     "restart-strategy.exponential-delay.initial-backoff": "500 ms",
     "restart-strategy.exponential-delay.max-backoff": "10 s",
@@ -66,12 +67,22 @@ def build(env: StreamExecutionEnvironment, launch: Launch) -> None:
     """Add the whole job to an environment."""
     job = launch.job
     env.configure(configuration(job))
+    # `streamfold jobs` reads these back, and Flink's web page shows them.
+    shown = {key: getattr(job, key) or "" for key in ("source", "labels", "metrics", "rejected")}
+    shown |= {"run": launch.run}
+    env.get_config().set_global_job_parameters({f"streamfold.{k}": v for k, v in shown.items()})
     env.set_parallelism(1)
     tables = StreamTableEnvironment.create(env)
+    for file in (launch.snapshot, *shipped_certificates(launch).values()):
+        env.add_python_file(file)
     packed = (
         _from_topics(env, tables, launch) if is_topic(job.source) else _from_exchange(env, launch)
     )
-    routed = _step(packed, RouteFunction(launch), KEYED_BYTES, 1)
+    # One empty element starts the steps, so that a checkpoint has their state before any record.
+    start = env.from_collection([Row(ONLY_KEY, b"")], KEYED_BYTES).name("start")
+    routed = _step(
+        packed.union(start.uid(_uid("start", launch))), RouteFunction(launch), KEYED_BYTES, 1
+    )
     voted = _step(routed, LearnFunction(launch), KEYED_BYTES, job.parallelism)
     scored = _step(voted, ScoreFunction(launch), Types.STRING(), 1)
     if job.metrics and is_topic(job.metrics):
@@ -93,6 +104,7 @@ def configuration(job: Job) -> Configuration:
         # A job with much state must still spend most of its time learning.
         "execution.checkpointing.min-pause": f"{every // 2} ms",
     }
+    settings |= connector.checkpoint_settings(job)
     if (folder := job.checkpoints) is not None:
         url = folder if "://" in folder else f"file://{Path(folder).resolve()}"
         settings["execution.checkpointing.dir"] = url
@@ -110,9 +122,14 @@ def _step(
 ) -> DataStream:
     name = function.kind.name
     step = keyed_by_first(rows).process(function, output)
-    step.name(name).uid(name).set_parallelism(parallelism)
+    step.name(name).uid(_uid(name, function.launch)).set_parallelism(parallelism)
     end_job_on(step, FAULTS)
     return step
+
+
+def _uid(name: str, launch: Launch) -> str:
+    """Name an operator's state. A resumed job starts from its snapshot, and not from Flink's."""
+    return f"{name}-{launch.generation}"
 
 
 def _from_topics(
@@ -131,22 +148,15 @@ def _from_topics(
         ),
     }.items():
         tables.get_config().set(key, str(value))
-    names = (parse_topic(job.source).name, job.labels and parse_topic(job.labels).name)
     streams = []
     for from_labels in (False, True) if job.labels else (False,):
         # A partition stays in order only if reading and packing share a subtask.
         partitions = sum(backlog.from_labels == from_labels for backlog in launch.backlogs)
         env.set_parallelism(min(job.parallelism, partitions))
-        pack = udf(
-            Pack(launch.schema, names, from_labels),
-            result_type=DataTypes.BYTES(),
-            func_type="pandas",
-        )
-        block = pack(col("record"), col("partition"), col("offset"), col("timestamp"))
-        blocks = connector.read_topic(tables, launch, from_labels).select(block.alias("block"))
-        blocks = blocks.filter(col("block").is_not_null).select(lit(ONLY_KEY), col("block"))
+        blocks = packed_blocks(tables, launch, from_labels).select(lit(ONLY_KEY), col("block"))
         stream = tables.to_append_stream(blocks, KEYED_BYTES)
-        name_state(stream, "SourceTransformation", "labels" if from_labels else "samples")
+        name = "labels" if from_labels else "samples"
+        name_state(stream, "SourceTransformation", _uid(name, launch))
         # Drop the source's watermarks, or route would take an idle source for a finished one.
         streams.append(stream.assign_timestamps_and_watermarks(WatermarkStrategy.no_watermarks()))
     env.set_parallelism(1)

@@ -13,17 +13,17 @@ from pyflink.table.udf import udf
 from streamfold.operators.connector import read_topic
 from streamfold.operators.faults import lasting_cause
 from streamfold.operators.internals.worker import ImportsNumba
+from streamfold.operators.shipped import job_in_worker
 from streamfold.operators.shortcut import Sender
+from streamfold.operators.state.frames import ROUTE
 from streamfold.operators.state.keys import ONLY_KEY
-from streamfold.operators.steps import Arrival, PackFailure, RouteStep
+from streamfold.pipeline.steps import Arrival, PackFailure
 from streamfold.schemas import codec
 from streamfold.schemas.blocks import Origins
 from streamfold.schemas.features import Schema
-from streamfold.schemas.job import Job
 from streamfold.schemas.launch import Launch
 from streamfold.streams.kafka.address import parse_topic
-from streamfold.streams.kafka.merge import reached
-from streamfold.streams.kafka.records import PLAIN_JSON, RecordFormat, parse_records
+from streamfold.streams.kafka.records import RecordFormat, parse_records
 from streamfold.streams.kafka.registry import when_registry_answers
 
 _MOST_ROWS = 1 << 15
@@ -57,9 +57,7 @@ def packed_blocks(tables: StreamTableEnvironment, launch: Launch, from_labels: b
         "ELSE ARRAY['r'] END) AS kinds (kind)"
     )
     names = (parse_topic(job.source).name, job.labels and parse_topic(job.labels).name)
-    pack = udf(
-        Pack(schema, names, from_labels, job), result_type=DataTypes.BYTES(), func_type="pandas"
-    )
+    pack = udf(Pack(launch, names, from_labels), result_type=DataTypes.BYTES(), func_type="pandas")
     block = pack(*map(col, rows.get_resolved_schema().get_column_names()))
     return rows.select(block.alias("block")).filter(col("block").is_not_null)
 
@@ -70,21 +68,16 @@ class Pack(ImportsNumba, ScalarFunction):  # type: ignore[misc]
     Unlike a window it holds no state, keeps the order, and is flushed before every checkpoint.
     """
 
-    def __init__(
-        self,
-        schema: Schema,
-        topics: tuple[str, str | None],
-        from_labels: bool,
-        job: Job = PLAIN_JSON.job,
-    ) -> None:
-        self._schema, self._topics, self._from_labels, self._job = schema, topics, from_labels, job
+    def __init__(self, launch: Launch, topics: tuple[str, str | None], from_labels: bool) -> None:
+        self._launch, self._schema = launch, launch.schema
+        self._topics, self._from_labels = topics, from_labels
 
     def open(self, context: Any) -> None:
         self._sender = Sender()
 
     @cached_property
     def _format(self) -> RecordFormat:
-        return RecordFormat(self._job)
+        return RecordFormat(job_in_worker(self._launch))
 
     def is_deterministic(self) -> bool:
         """Stop the planner from calling it twice, for the filter and for the value."""
@@ -107,9 +100,9 @@ class Pack(ImportsNumba, ScalarFunction):  # type: ignore[misc]
             arguments = (self._schema, values.tolist(), origins, self._topics, self._format)
             parse = partial(parse_records, *arguments, *(column.tolist() for column in keys))
             block = when_registry_answers(parse, math.inf)
-            packed = codec.encode(Arrival(block, reached(origins)))
+            packed = codec.encode(Arrival.of(block, origins))
         except Exception as error:
             packed = codec.encode(PackFailure(lasting_cause(error)))
         self._sender.next_input()
-        results[-1] = self._sender.send((RouteStep.name, ONLY_KEY), packed)
+        results[-1] = self._sender.send((ROUTE, ONLY_KEY), packed)
         return pd.Series(results, dtype=object, copy=False)

@@ -1,130 +1,167 @@
 """Where a run's predictions, rejections and reports go: files, topics and the watcher."""
 
-import os
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO, Self
+from typing import Any, Self
 
 import msgspec
 
 from streamfold.errors import StreamfoldError
+from streamfold.outputs import whole_file, writing
 from streamfold.report.watcher import Watcher
+from streamfold.runs.kept_predictions import KeptPredictions
+from streamfold.runs.output_checks import check_outputs as check_outputs
+from streamfold.runs.output_checks import check_writable as check_writable
 from streamfold.schemas.blocks import Predictions
 from streamfold.schemas.job import Job, is_topic
 from streamfold.schemas.messages import Rejection
 from streamfold.schemas.reports import Report
 
-if TYPE_CHECKING:
-    from streamfold.report.predictions import PredictionsFile
-
 _REJECTIONS_KEPT = 100
 
 
-class RunOutputs(ExitStack):
-    """Writes a run's files. A Flink job writes its topics itself."""
+class _OutputFile:
+    """A file that is given up at its first error, which leaves any older one as it was."""
 
-    def __init__(self, job: Job, watcher: Watcher) -> None:
+    def __init__(self, path: Path, opening: Callable[[], AbstractContextManager[Any]]) -> None:
+        self._path, self._open = path, ExitStack()
+        with writing(path):
+            self._file = self._open.enter_context(opening())
+
+    def write(self, content: Any) -> None:
+        try:
+            with writing(self._path):
+                if self._file is not None:
+                    self._file.write(content)
+        except StreamfoldError:
+            self.give_up()
+            raise
+
+    def give_up(self) -> None:
+        self._file = None
+        with suppress(StreamfoldError, OSError), self._open:
+            raise StreamfoldError
+
+    def close(self) -> None:
+        with writing(self._path):
+            self._open.close()
+
+
+class RunOutputs(ExitStack):
+    """Writes a run's files. A Flink job writes its topics itself.
+
+    Given `failures`, it names there any file that cannot be written, so that the run can go on.
+    """
+
+    def __init__(self, job: Job, watcher: Watcher, failures: list[str] | None = None) -> None:
         super().__init__()
-        self._job, self._watcher = job, watcher
+        self._job, self._watcher, self.failures = job, watcher, failures
         self.first_rejections: list[Rejection] = []
-        self._predictions: PredictionsFile | None = None
-        self._rejected: BinaryIO | None = None
+        self._files: dict[str, _OutputFile] = {}
+        self._kept: KeptPredictions | None = None
+        self._live = False
+        self._resumed_at: Mapping[str, int] | None = None
+
+    def keep_in(self, folder: Path, resumed_at: Mapping[str, int] | None) -> None:
+        """Make the files of a live run go on after the predictions that its state has counted."""
+        self._live, self._resumed_at = True, resumed_at
+        if self._job.predictions is not None and not is_topic(self._job.predictions):
+            self._kept = KeptPredictions(folder / "predictions")
 
     def __enter__(self) -> Self:
         job = self._job
         if job.rejected is not None and not is_topic(job.rejected):
-            self._rejected = self.enter_context(Path(job.rejected).open("wb"))
+            path, mode = Path(job.rejected), "wb" if self._resumed_at is None else "ab"
+            # A live run has no end to wait for, so its rejections show at once.
+            self._open(
+                "rejected", lambda: _LiveFile(path, mode) if self._live else whole_file(path)
+            )
         if job.predictions is not None and not is_topic(job.predictions):
             from streamfold.report.predictions import PredictionsFile
 
-            self._predictions = self.enter_context(PredictionsFile(job.predictions))
+            self._open("predictions", lambda: PredictionsFile(str(job.predictions)))
+        if self._kept is not None:
+            for block in self._kept.recover(self._resumed_at or {}):
+                self._write("predictions", block)
         return self
 
+    @contextmanager
+    def attempt(self) -> Iterator[None]:
+        try:
+            yield
+        except StreamfoldError as error:
+            if self.failures is None:
+                raise
+            self.failures += [str(error)] * (str(error) not in self.failures)
+
     def predict(self, predictions: list[Predictions]) -> None:
-        if self._predictions is not None:
-            self._predictions.write(predictions)
+        if predictions and self._kept is not None:
+            with self.attempt(), writing(self._kept.path):
+                self._kept.append(predictions)
+        self._write("predictions", predictions)
 
     def reject(self, rejections: list[Rejection]) -> None:
         self.first_rejections += rejections[: _REJECTIONS_KEPT - len(self.first_rejections)]
         for rejection in rejections:
             self._watcher.reject(rejection)
-        if self._rejected is not None:
-            self._rejected.write(msgspec.json.Encoder().encode_lines(rejections))
+        if "rejected" in self._files:
+            self._write("rejected", msgspec.json.Encoder().encode_lines(rejections))
 
     def publish(self, report: Report) -> None:
         pass
+
+    def flush(self) -> bool:
+        """Make the results so far safe from a crash. Returns whether all were written."""
+        if self._kept is not None:
+            with self.attempt(), writing(self._kept.path):
+                self._kept.sync()
+        return not self.failures
+
+    def _open(self, key: str, opening: Callable[[], AbstractContextManager[Any]]) -> None:
+        def close(failure: object, *_: object) -> None:
+            with self.attempt():
+                (file.close if failure is None else file.give_up)()
+
+        file = self._files[key] = _OutputFile(Path(getattr(self._job, key)), opening)
+        self.push(close)
+
+    def _write(self, key: str, content: object) -> None:
+        if key in self._files:
+            with self.attempt():
+                self._files[key].write(content)
+
+
+class _LiveFile(ExitStack):
+    def __init__(self, path: Path, mode: str) -> None:
+        super().__init__()
+        self._file = self.enter_context(path.open(mode))
+
+    def write(self, data: bytes) -> None:
+        self._file.write(data)
+        self._file.flush()
 
 
 class TopicOutputs(RunOutputs):
     """Writes a run's files and topics."""
 
     def __enter__(self) -> Self:
-        from streamfold.streams.kafka import outgoing
-        from streamfold.streams.kafka.writer import TopicWriter
+        from streamfold.streams.kafka.output_topics import OutputTopics
 
-        super().__enter__()
-        job = self._job
-        topics: dict[str, Callable[[Any], Any]] = {
-            "metrics": outgoing.report_messages,
-            "predictions": outgoing.prediction_messages,
-            "rejected": outgoing.rejection_messages,
-        }
-        self._topics = {
-            key: (self.enter_context(TopicWriter(getattr(job, key), job.kafka)), as_messages)
-            for key, as_messages in topics.items()
-            if is_topic(getattr(job, key))
-        }
-        return self
+        self._topics = self.enter_context(OutputTopics(self._job))
+        return super().__enter__()
 
     def predict(self, predictions: list[Predictions]) -> None:
         super().predict(predictions)
-        self._send("predictions", predictions)
+        self._topics.send("predictions", predictions)
 
     def reject(self, rejections: list[Rejection]) -> None:
         super().reject(rejections)
-        self._send("rejected", rejections)
+        self._topics.send("rejected", rejections)
 
     def publish(self, report: Report) -> None:
-        self._send("metrics", [report])
+        self._topics.send("metrics", [report])
 
-    def _send(self, key: str, results: list[Any]) -> None:
-        if results and key in self._topics:
-            writer, as_messages = self._topics[key]
-            messages = as_messages(results)
-            writer.write(messages["value"], messages["key"])
-
-
-def check_outputs(job: Job) -> None:
-    """Refuse now what could not be written at the end, or would destroy an input."""
-    taken = {_place(job.source): "source"} | ({_place(job.labels): "labels"} if job.labels else {})
-    for key in ("metrics", "predictions", "rejected", "report", "save"):
-        if (target := getattr(job, key)) is None:
-            continue
-        if (other := taken.setdefault(_place(target), key)) != key:
-            raise StreamfoldError(
-                f"`{key}` and `{other}` are both {target}. Choose another `{key}`."
-            )
-        if is_topic(target) and key not in ("report", "save"):
-            continue
-        if key == "metrics" or is_topic(target):
-            kind = "a topic, as kafka://HOST:PORT/TOPIC" if key == "metrics" else "a path"
-            raise StreamfoldError(f"`{key}` must be {kind}, not {target}.")
-        check_writable(Path(target), key, folder=key == "save")
-
-
-def check_writable(path: Path, key: str, folder: bool = False) -> None:
-    nearest = next(place for place in (path, *path.absolute().parents) if place.exists())
-    if nearest == path and path.is_dir() != folder:
-        cause = "it is not a folder" if folder else "it is a folder"
-    elif not folder and not path.parent.is_dir():
-        cause = f"there is no folder {path.parent}"
-    elif not os.access(nearest, os.W_OK) or (nearest != path and not nearest.is_dir()):
-        cause = f"{nearest} cannot be written to"
-    else:
-        return
-    raise StreamfoldError(f"Cannot write `{key}` to {path}: {cause}.")
-
-
-def _place(target: str) -> str:
-    return target if is_topic(target) else os.path.realpath(target)
+    def flush(self) -> bool:
+        self._topics.flush()
+        return super().flush()

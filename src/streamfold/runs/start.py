@@ -8,14 +8,23 @@ from typing import Any
 
 from streamfold.cluster.extra import require_flink_extra
 from streamfold.errors import StreamfoldError
+from streamfold.outputs import whole_file
 from streamfold.persistence.job_defaults import job_for
 from streamfold.report.summary import rejection_line
 from streamfold.report.watcher import Watcher
 from streamfold.runs.local_run import run_locally
-from streamfold.runs.outputs import check_outputs
+from streamfold.runs.output_checks import check_outputs
 from streamfold.runs.result import Result
 from streamfold.schemas.job import Job, is_topic
 from streamfold.schemas.reports import Timing
+
+
+class OutputError(StreamfoldError):
+    """The run ended, but some output could not be written. `result` has its scores."""
+
+    def __init__(self, message: str, result: Result) -> None:
+        super().__init__(message)
+        self.result = result
 
 
 def evaluate(
@@ -57,17 +66,24 @@ def run_job(job: Job, watcher: Watcher, data: Any = None, with_curves: bool = Tr
     """Run a job. `data` is a frame or (X, y), to read in place of its source."""
     start = time.perf_counter()
     check_outputs(job)
+    failures: list[str] = []
     if (job.engine or ("flink" if is_topic(job.source) else "local")) == "local":
-        result = run_locally(job, watcher, data, with_curves or job.report is not None)
+        result = run_locally(job, watcher, data, with_curves or job.report is not None, failures)
     elif data is not None:
         raise StreamfoldError("The flink engine reads a file or a topic, not data in memory.")
     else:
         require_flink_extra("a Kafka source" if is_topic(job.source) else "the flink engine")
-        from streamfold.runs.flink_run import follow_flink_run
+        from streamfold.runs.flink_run import run_on_flink
 
-        result = follow_flink_run(job, watcher)
+        result = run_on_flink(job, watcher, failures)
     learn = result.report.seconds.learn if result.report.seconds else None
     result.report.seconds = Timing(learn=learn, total=time.perf_counter() - start)
     if job.report is not None:
-        result.write_report(job.report)
+        try:
+            with whole_file(job.report) as file:
+                file.write(result.to_html().encode())
+        except StreamfoldError as error:
+            failures.append(str(error))
+    if failures:
+        raise OutputError("\n".join(failures), result)
     return result

@@ -3,12 +3,13 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any, Self
+from typing import Self, TypeVar
 
 from numba.core import event
 
-_LOADING = "numba:compiler_lock"
-_COMPILING = "numba:compile"
+from streamfold.cluster.compiler_events import COMPILE_EVENT, LOAD_EVENT, Listener
+
+Item = TypeVar("Item")
 
 
 class Stopwatch(ExitStack):
@@ -18,8 +19,8 @@ class Stopwatch(ExitStack):
         self._loading = 0.0
         self._waiting: list[float] = []
         self._listeners = {
-            _LOADING: _Listener(self._start_loading, self._end_loading),
-            _COMPILING: _Listener(on_compile, lambda: None),
+            LOAD_EVENT: Listener(self._start_loading, self._end_loading),
+            COMPILE_EVENT: Listener(on_compile),
         }
 
     def __enter__(self) -> Self:
@@ -33,6 +34,15 @@ class Stopwatch(ExitStack):
         yield
         self.seconds += max(0.0, time.perf_counter() - start - (self._loading - loaded))
 
+    def timed(self, items: Iterator[Item]) -> Iterator[Item]:
+        """Time the making of items, and not what is done with each."""
+        while True:
+            with self.running():
+                item = next(items, None)
+            if item is None:
+                return
+            yield item
+
     def _start_loading(self) -> None:
         self._waiting.append(time.perf_counter())
 
@@ -41,14 +51,3 @@ class Stopwatch(ExitStack):
         start = self._waiting.pop()
         if not self._waiting:
             self._loading += time.perf_counter() - start
-
-
-class _Listener(event.Listener):  # type: ignore[misc]
-    def __init__(self, on_start: Callable[[], None], on_end: Callable[[], None]) -> None:
-        self._calls = on_start, on_end
-
-    def on_start(self, _: Any) -> None:
-        self._calls[0]()
-
-    def on_end(self, _: Any) -> None:
-        self._calls[1]()

@@ -1,9 +1,13 @@
 """What the client finds out before a job starts, and hands to the job graph."""
 
+from typing import Annotated
+
 import msgspec
 
 from streamfold.schemas.features import Schema
-from streamfold.schemas.job import Job
+from streamfold.schemas.job import Job, is_topic
+
+Offset = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
 
 
 class TopicOffsets(msgspec.Struct, frozen=True, kw_only=True):
@@ -12,7 +16,8 @@ class TopicOffsets(msgspec.Struct, frozen=True, kw_only=True):
     from_labels: bool
     topic: str
     id: str = ""  # Kafka's id of the topic, if known
-    next: dict[int, int]  # for each partition, the offset to read next
+    # For each partition, the offset to read next.
+    next: dict[Annotated[int, msgspec.Meta(ge=0, lt=1 << 16)], Offset]
 
 
 class Backlog(msgspec.Struct, frozen=True, kw_only=True):
@@ -38,6 +43,8 @@ class Launch(msgspec.Struct, frozen=True, kw_only=True):
     schema: Schema
     # Names the job in its reports and Kafka transactions. A resumed job keeps it.
     run: str
+    # Counts the launches of the run. Each has Flink state of its own.
+    generation: int = 1
     # One for every partition of the source and labels topics. Empty if the source is a file.
     backlogs: tuple[Backlog, ...] = ()
     # The max.message.bytes of each output topic, by its key in the job.
@@ -45,3 +52,10 @@ class Launch(msgspec.Struct, frozen=True, kw_only=True):
     # A folder that the client shares with the workers: a file's blocks go in through it, and
     # results that have no topic come back. None if nobody waits for the job.
     exchange: str | None = None
+    # The snapshot that the steps start from: a file of the client's, which is shipped with the job.
+    snapshot: str = ""
+
+
+def is_live(job: Job) -> bool:
+    """Whether the job reads a topic with no end."""
+    return is_topic(job.source) and not job.bounded

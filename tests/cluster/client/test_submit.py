@@ -75,6 +75,7 @@ def test_a_job_is_stopped_and_resumed_with_the_scores_of_an_unbroken_run(
     report_at(topic, 2500)
     assert listening_hosts(family(flink_cluster.taskmanagers[0].pid)) == {"127.0.0.1"}
     assert "needs 2 slots" in refusal("submit", job, *on_cluster, "--parallelism", 2)
+    assert "already writes its reports" in refusal("submit", job, *on_cluster, "--seed", 2)
     assert job_id in refusal("stop", "0" * 32, *on_cluster)
 
     folder = tmp_path / "save points"

@@ -28,6 +28,7 @@ from tests.cluster.tools import (
 pytestmark = pytest.mark.cluster
 
 STREAM = pl.concat(generate("agrawal", 3000))
+TREE = ("--model", "hoeffding-tree")
 
 
 @pytest.fixture(autouse=True)
@@ -64,7 +65,7 @@ def until_line(process, words):
 
 def test_a_file_gives_the_same_results_and_files_on_both_engines(tmp_path):
     (tmp_path / "in.csv").write_text(STREAM.write_csv() + "1,2\n")
-    streamfold("run", "in.csv", "--save", "first")
+    streamfold("run", "generate:agrawal:samples=2000", "--seed", 5, "--save", "first", *TREE)
     results = {}
     for engine in ("local", "flink"):
         outputs = (
@@ -89,7 +90,7 @@ def test_a_file_gives_the_same_results_and_files_on_both_engines(tmp_path):
 
 def test_ctrl_c_ends_a_live_run_with_its_report_and_its_models(topic, start, tmp_path):
     produce([], topic)
-    run = start("run", topic, "--target", "class", "--save", "models", "--json")
+    run = start("run", topic, "--target", "class", "--save", "models", "--json", *TREE)
     until_line(run, "Waiting for the first records")
     produce([frame_records(STREAM), pl.Series([b"{"])], topic)
     until_line(run, " samples")
@@ -103,7 +104,7 @@ def test_ctrl_c_ends_a_live_run_with_its_report_and_its_models(topic, start, tmp
     assert json.loads(output)["samples"] == len(STREAM)
     eventually(lambda: not alive(processes))
     STREAM.write_csv("in.csv")
-    streamfold("run", "in.csv", "--save", "local")
+    streamfold("run", "in.csv", "--save", "local", *TREE)
     assert (
         streamfold("predict", "models", "in.csv").stdout
         == streamfold("predict", "local", "in.csv").stdout
@@ -115,8 +116,8 @@ def test_the_local_engine_reads_many_partitions_in_the_order_of_the_file(topic):
     streamfold("produce", "in.csv", topic, "--partitions", 3, "--compression", "zstd")
     with TopicWriter(topic) as writer:
         writer.write(pl.Series([None, b"nonsense"]))
-    report = answer("run", topic, "--engine", "local", "--bounded", "--target", "class")
-    assert report["models"] == evaluate("in.csv").to_dict()["models"]
+    report = answer("run", topic, "--engine", "local", "--bounded", "--target", "class", *TREE)
+    assert report["models"] == evaluate("in.csv", TREE[1]).to_dict()["models"]
     assert (report["rejected"], report["counts"]["tombstones"]) == (1, 1)
     assert "nothing to read" in refusal(
         "run", topic, "--bounded", "--target", "class", "--start", "latest"
@@ -127,13 +128,13 @@ def test_watch_follows_a_live_local_run_to_its_end(topic, start, tmp_path):
     produce([frame_records(STREAM.head(1500))], topic)
     produce([], metrics := f"{topic}-metrics")
     watch = start("watch", metrics, "--json")
-    run = start("run", topic, "--engine", "local", "--target", "class", "--metrics", metrics)
+    run = start("run", topic, "--engine", "local", "--target", "class", "--metrics", metrics, *TREE)
     until_line(watch, "1,500 samples")
     produce([frame_records(STREAM.slice(1500))], topic, rate=5000)
     until_line(watch, "3,000 samples")
     run.terminate()
     watched = json.loads(watch.communicate(timeout=PATIENCE)[0])
-    assert watched["models"] == evaluate(STREAM).to_dict()["models"]
+    assert watched["models"] == evaluate(STREAM, TREE[1]).to_dict()["models"]
     assert answer("report", metrics, "--report", "page.html") == watched
     assert "hoeffding-tree" in (tmp_path / "page.html").read_text()
 

@@ -1,7 +1,8 @@
-"""Crashing and resuming, with a dict in place of Flink's state."""
+"""Crashing, resuming and upgrading, with dicts in place of Flink's state."""
 
-from collections import Counter, defaultdict
-from typing import ClassVar
+import sys
+from collections import defaultdict
+from functools import cache
 
 import numpy as np
 import pytest
@@ -9,183 +10,181 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
+from streamfold.cluster.start import Start
 from streamfold.errors import StreamfoldError
-from streamfold.operators import shortcut
-from streamfold.operators.exchange import ExchangeFolder
-from streamfold.operators.state import journal
-from streamfold.operators.state.journal import Frame, Journaled
-from streamfold.operators.state.keys import KEY_GROUPS, key_group, shard_key, shard_of
+from streamfold.operators.state import frames, journal
+from streamfold.operators.state.frames import Frame
+from streamfold.operators.state.journal import Kind, StoredRoute, StoredScore, StoredShard
 from streamfold.operators.state.savepoint import StoredJob, save_models
-from streamfold.operators.steps import Arrival, End, LearnStep, RouteStep, ScoreStep
-from streamfold.schemas import codec
-from streamfold.schemas.blocks import Predictions
-from streamfold.schemas.features import Schema
+from streamfold.operators.state.snapshot_file import write_snapshot
+from streamfold.pipeline.route import dispatch
+from streamfold.pipeline.steps import Arrival, End
 from streamfold.schemas.job import Job
 from streamfold.schemas.launch import Launch
-from streamfold.schemas.messages import Rejection
 from streamfold.streams.columns.packed_rows import concat, take
 from streamfold.streams.sources import open_frame
 from tests.operators import rig
 
-ANY_LAUNCH = Launch(job=Job(source="-"), schema=Schema(target="class"), run="r")
+ROWS = 3000
+JOB = Job(source="-", models=("hoeffding-tree", "bagging:members=3"), parallelism=2, delay=40)
+
+
+@cache
+def stream():
+    frame = rig.generated("agrawal", ROWS)
+    source = open_frame(frame, JOB)
+    return frame, source.schema, concat(list(source.blocks()))
+
+
+@cache
+def unbroken(job):
+    return rig.locally(replace(JOB, **dict(job)), stream()[0]).models
+
+
+def arrivals(cuts):
+    return [Arrival(take(stream()[2], rows)) for rows in np.split(np.arange(ROWS), cuts)]
 
 
 class Store(dict):
     put = dict.__setitem__
 
-    def size(self):
-        return sum(map(len, self.values()))
+
+class Pipeline:
+    """The three steps as Flink connects them. Each input takes one second."""
+
+    def __init__(self, folder, job=JOB, random=None):
+        self.folder, self.random = folder, random
+        self.stores, self.now, self.results = defaultdict(Store), 0.0, []
+        path = folder / "first.snapshot"
+        self.launch = Launch(job=job, schema=stream()[1], run="r", snapshot=str(path))
+        write_snapshot(path, *Start.of(self.launch))
+        sys.path.append(str(path))
+        self.restart()
+        sys.path.remove(str(path))
+
+    def restart(self):
+        self.route = StoredRoute(self.launch, 0, self.stores["route"])
+        self.shards = [StoredShard(self.launch, n, self.stores[n]) for n in self.route.shards]
+        self.score = StoredScore(self.launch, 0, self.stores["score"])
+        self.send(list(self.route.recover()))
+
+    def feed(self, inputs):
+        for each in inputs:
+            self.now += 1
+            self.send(self.route.process(each, self.now)[0])
+
+    def send(self, messages):
+        answers = [[shard.process(each) for each in messages] for shard in self.shards]
+        while answers := list(filter(None, answers)):
+            ahead = self.random.choice(answers) if self.random else answers[-1]
+            self.results += filter(None, [self.score.process(ahead.pop(0))])
+
+    def savepoint(self, leave_out=None):
+        stored = (data for store in self.stores.values() for data in store.values())
+        parts = [b"", *(data for data in stored if data is not leave_out), b""]
+        (self.folder / "savepoint").mkdir(exist_ok=True)
+        (self.folder / "savepoint/_metadata").write_bytes(b"Flink's own bytes".join(parts[::-1]))
+        return self.folder / "savepoint"
+
+    def reports(self):
+        return [lazy.report() for results in self.results for lazy in results.reports]
 
 
-class Ballast:
-    """A step with 100 kB of state, whose clock shows a second for each input that starts with S."""
-
-    name: ClassVar[str] = "ballast"
-    clock = 0.0
-
-    def __init__(self, launch, shard):
-        self.inputs, self.load = 0, journal.MAGIC * (100_000 // len(journal.MAGIC))
-
-    def apply(self, data, now):
-        self.inputs += 1
-        Ballast.clock += data[:1] == b"S"
-
-    def state(self):
-        return {"inputs": self.inputs, "load": self.load}
-
-    def restore(self, state):
-        self.inputs, self.load = state["inputs"], state["load"]
+@settings(max_examples=6)
+@given(st.randoms(), st.sampled_from([(("validation", "cross:k=2"), ("delay", 0)), ()]))
+def test_a_crash_after_any_block_changes_and_repeats_nothing(tmp_path_factory, random, keys):
+    job = replace(JOB, checkpoint_every=1.5, **dict(keys))
+    pipeline = Pipeline(tmp_path_factory.mktemp("job"), job, random)
+    for each in [*arrivals(sorted(random.sample(range(1, ROWS), 30))), End()]:
+        if random.random() < 0.2:
+            pipeline.restart()
+        pipeline.feed([each])
+    reports = pipeline.reports()
+    assert reports[-1].models == unbroken(keys)
+    assert len({(report.samples, report.final) for report in reports}) == len(reports)
 
 
-@settings(max_examples=8)
-@given(st.randoms(), st.sampled_from([{"validation": "cross:k=2"}, {"delay": 40}]))
-def test_a_crash_after_any_block_changes_nothing(random, keys):
-    frame = rig.generated("agrawal", 3000)
-    job = Job(source="-", models=("hoeffding-tree", "bagging:members=3"), parallelism=2, **keys)
-    source = open_frame(frame, job)
-    whole, launch = concat(list(source.blocks())), Launch(job=job, schema=source.schema, run="r")
-    cuts = sorted(random.sample(range(1, len(whole)), 30))
-    inputs = [Arrival(take(whole, rows)) for rows in np.split(np.arange(len(whole)), cuts)]
-    stores, alive = defaultdict(Store), {}
+@pytest.mark.parametrize("parallelism", [1, 5])
+def test_a_release_that_cuts_blocks_differently_resumes(tmp_path, monkeypatch, parallelism):
+    pipeline, inputs = Pipeline(tmp_path), arrivals([700, 1400, 2100])
+    pipeline.feed(inputs[:3])
+    assert len(pipeline.stores["route"]) == 4, "a snapshot, and a journal of three inputs"
+    monkeypatch.setattr(dispatch, "_MOST_ROWS", 100)
+    old = StoredJob(pipeline.savepoint()).engine()
+    _, engine = Start.of(replace(pipeline.launch, job=replace(JOB, parallelism=parallelism)))
+    engine.restore(old.route.state(), [s.state() for s in old.shards.values()], old.score.state())
+    assert len(engine.shards) == min(parallelism, 4)
+    with engine:
+        *_, last = (*engine.process(inputs[3]), *engine.process(End()))
+    assert last.reports[-1].report().models == unbroken(())
 
-    def step(kind, shard=0):
-        if (kind, shard) not in alive or random.random() < 0.1:
-            alive[kind, shard] = Journaled(kind, launch, shard, stores[kind, shard])
-        return alive[kind, shard]
-
-    readings = []
-    for data in map(codec.encode, [*inputs, End()]):
-        for block in step(RouteStep).apply(data).blocks:
-            for shard in random.sample(range(2), 2):
-                voted = step(LearnStep, shard).apply(codec.encode(block))
-                readings += step(ScoreStep).apply(codec.encode(voted)).scored.readings
-
-    assert readings[-1].report().models == rig.locally(job, frame).models
+    pipeline.restart()
+    pipeline.feed([inputs[3], End()])
+    assert pipeline.reports()[-1].models == unbroken(())
 
 
-def test_the_journal_stays_in_proportion_to_the_snapshot(monkeypatch):
-    monkeypatch.setattr(journal, "_SMALL_JOURNAL_BYTES", 0)
-    monkeypatch.setattr(journal, "_PIECE_BYTES", 30_000)
-    store, sizes = Store(), []
-    step = Journaled(Ballast, ANY_LAUNCH, 0, store)
-    for _ in range(500):
-        step.apply(bytes(1000))
-        sizes.append(store.size())
-    assert max(map(len, store.values())) < 31_000
-    assert max(sizes) < 2.1 * min(sizes)
-    assert np.count_nonzero(np.diff(sizes) < 0) == 4, "a snapshot for each 100 kB of input"
-    assert Journaled(Ballast, ANY_LAUNCH, 0, store).step.state() == step.step.state()
+def test_a_gap_in_the_blocks_is_an_error(tmp_path):
+    pipeline, inputs = Pipeline(tmp_path), arrivals([1000, 2000])
+    before = dict(pipeline.stores["score"])
+    pipeline.feed(inputs[:1])
+    pipeline.send(pipeline.route.cut_if_due(1e6))
+    pipeline.route.process(inputs[1], 1e6)
+    with pytest.raises(StreamfoldError, match="gap: learn expected block"):
+        pipeline.send(pipeline.route.process(inputs[2], 1e6)[0])
+    pipeline.stores["score"] = before
+    with pytest.raises(StreamfoldError, match="has a gap"):
+        StoredJob(pipeline.savepoint()).engine()
 
 
-def test_the_journal_stays_quick_to_replay(monkeypatch):
-    monkeypatch.setattr(journal.time, "thread_time", lambda: Ballast.clock)
-    monkeypatch.setattr(journal.time, "perf_counter", lambda: 0.0)
-    store, lengths = Store(), []
-    step = Journaled(Ballast, ANY_LAUNCH, 0, store)
-    for _ in range(50):
-        step.apply(b"Slow")
-        lengths.append(len(store))
-    assert max(lengths) == 3
+def test_the_journal_is_bounded_in_age_and_in_bytes(tmp_path, monkeypatch):
+    def lengths(job):
+        pipeline, found = Pipeline(tmp_path, job), []
+        for each in arrivals(range(100, ROWS, 100)):
+            pipeline.feed([each])
+            found.append(len(pipeline.stores["route"]) - 1)
+            assert len(pipeline.stores[0]) == len(pipeline.stores["score"]) == 1
+        return found
+
+    assert max(lengths(replace(JOB, checkpoint_every=2))) == 7
+    monkeypatch.setattr(journal, "_JOURNAL_BYTES", 40_000)
+    assert 2 < max(lengths(JOB)) < 7
 
 
-def write_savepoint(folder, frames):
-    (folder / "_metadata").write_bytes(b"Flink's own bytes".join([b"", *frames, b""]))
+def test_an_idle_job_replaces_its_journal_once(tmp_path):
+    pipeline = Pipeline(tmp_path)
+    pipeline.feed(arrivals([]))
+    due = [[message.kind for message in pipeline.route.cut_if_due(now)] for now in (9, 99, 999)]
+    assert due == [[], [Kind.SNAPSHOT], []]
 
 
-def test_state_is_found_among_other_bytes_and_damage_is_named(tmp_path):
-    store = Store()
-    step = Journaled(Ballast, ANY_LAUNCH, 3, store)
-    decoy = Frame("ballast", 3, 1, 1, 0.0, b"a frame inside a user's record").encode()
-    for _ in range(4):
-        step.apply(decoy)
-    write_savepoint(tmp_path, reversed(store.values()))
-    assert StoredJob(tmp_path).rebuild(Ballast, 3)[0].inputs == 4
+def test_state_is_found_among_other_bytes_and_damage_is_named(tmp_path, monkeypatch):
+    monkeypatch.setattr(frames, "_PIECE_BYTES", 500)
+    pipeline, inputs = Pipeline(tmp_path), arrivals([1000, 2000])
+    decoy = Frame("route", 0, 1, 1, 0.0, b"a frame inside a user's record").encode()
+    inputs[0].block.numbers = inputs[0].block.numbers.copy()
+    inputs[0].block.numbers.view(np.uint8).ravel()[: len(decoy)] = list(decoy)
+    pipeline.feed(inputs)
+    assert StoredJob(pipeline.savepoint()).engine().router.samples == ROWS
 
-    write_savepoint(tmp_path, [store[0], store[2]])
     with pytest.raises(StreamfoldError, match="damaged"):
-        StoredJob(tmp_path).rebuild(Ballast, 3)
-    (tmp_path / "_metadata").write_bytes(store[0][:20])
-    with pytest.raises(StreamfoldError, match="damaged"):
-        StoredJob(tmp_path)
-    write_savepoint(tmp_path, [store[0].replace(b"\n\x01\x00", b"\n\x02\x00", 1)])
-    with pytest.raises(StreamfoldError, match="later Streamfold"):
-        StoredJob(tmp_path)
+        StoredJob(pipeline.savepoint(leave_out=pipeline.stores["route"][1]))
+    metadata, first = pipeline.savepoint() / "_metadata", pipeline.stores["route"][0]
+    for damaged, message in [
+        (first[:20], "cut short"),
+        (first[:-1], "cut short"),
+        (first.replace(b"\n\x02\x00", b"\n\x03\x00", 1), "later Streamfold"),
+        (b"only Flink's bytes", "had not yet started"),
+    ]:
+        metadata.write_bytes(damaged)
+        with pytest.raises(StreamfoldError, match=message):
+            StoredJob(metadata)
     with pytest.raises(StreamfoldError, match="no savepoint"):
         StoredJob(tmp_path / "nowhere")
 
 
 def test_a_savepoint_runs_no_code_unless_it_is_trusted(tmp_path):
     job = Job(source="-", models=("river:class=never_imported.Model",))
-    store = Store()
-    Journaled(Ballast, replace(ANY_LAUNCH, job=job), 0, store).apply(b"")
-    write_savepoint(tmp_path, [store[0].replace(b"ballast\0", b"route\0\0\0", 1)])
+    launch, engine = Start.of(Launch(job=JOB, schema=stream()[1], run="r"))
+    write_snapshot(path := tmp_path / "run.snapshot", replace(launch, job=job), engine)
     with pytest.raises(StreamfoldError, match="--trust"):
-        save_models(tmp_path, tmp_path / "models")
-
-
-@pytest.mark.parametrize("started_at", [1, 2, 3, 5, 16])
-def test_shards_spread_evenly_at_the_first_parallelism_and_at_twice_that(started_at):
-    shards = 2 * started_at
-    keys = [shard_key(shard, shards) for shard in range(shards)]
-    assert list(map(shard_of, keys)) == list(range(shards))
-    for parallelism in (started_at, shards):
-        for busy in range(1, shards + 1):
-            held = Counter(key_group(key) * parallelism // KEY_GROUPS for key in keys[:busy])
-            assert max(held.values()) == -(-busy // parallelism)
-
-
-def test_a_block_takes_the_shortcut_only_to_a_listener_that_keeps_up(monkeypatch):
-    monkeypatch.setattr(shortcut, "_WAIT_SECONDS", 0)
-    address, sender = ("learn", 7), shortcut.Sender()
-    blocks = [bytes([number]) * (8 << 20) for number in range(6)]
-    sent = [sender.send(address, blocks[0])]
-    shortcut.listen(address)
-    # However much one input gives, the sender must not wait for tickets that have not left yet.
-    for outputs in (blocks[1:4], blocks[4:5], blocks[5:]):
-        sender.next_input()
-        sent += [sender.send(address, block) for block in outputs]
-    assert [len(each) < 100 for each in sent] == [False, True, True, True, True, False]
-    assert [shortcut.receive(address, each) for each in sent] == blocks
-
-    sender.next_input()
-    ticket = sender.send(address, blocks[0])
-    shortcut.leave(address)
-    with pytest.raises(ConnectionError):
-        shortcut.receive(address, ticket)
-
-
-def test_the_exchange_gives_each_result_once_though_a_restart_cuts_them_anew(tmp_path):
-    def rows(start, end):
-        numbers = np.arange(start, end)
-        columns = dict.fromkeys(("sample", "label", "predicted", "probabilities"), numbers)
-        return [Predictions(model="m", role=0, classes=[], **columns)]
-
-    worker, client, got = ExchangeFolder(tmp_path), ExchangeFolder(tmp_path), []
-    rejection = Rejection(reason="bad", value=b"", size=0, line=1)
-    for start, end in [(0, 4), (4, 9), (4, 6), (6, 12)]:
-        worker.write_results("score", predictions=rows(start, end), before=[start])
-        worker.write_results("route", rejections=[replace(rejection, line=start)])
-        got += client.results()
-    samples = [block[0].sample for block in got if isinstance(block, list)]
-    assert np.concatenate(samples).tolist() == list(range(12))
-    assert [each.line for each in got if isinstance(each, Rejection)] == [0, 4, 6]
+        save_models(path, tmp_path / "models")

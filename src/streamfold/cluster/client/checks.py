@@ -6,24 +6,28 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from streamfold.cluster.client.control import live_jobs
-from streamfold.cluster.client.prepare import job_name, prepare_launch
+from streamfold.cluster.client.control import live_jobs, parameters
+from streamfold.cluster.client.prepare import prepare_launch, same_topic, tell_of_other_run
 from streamfold.cluster.client.rest import FlinkRest
 from streamfold.errors import StreamfoldError
 from streamfold.folders import state_folder
 from streamfold.schemas.job import Job, is_topic
 from streamfold.schemas.launch import Launch
 
+# Megabytes, where no TaskManager can be asked: half the task heap of Flink's default one.
+DEFAULT_MEMORY = 192
 
-def launch_for(rest: FlinkRest, job: Job, savepoint: str | None) -> Launch:
-    """Check the job and the cluster, and prepare the job's launch there."""
+
+def launch_for(rest: FlinkRest, job: Job, folder: Path, savepoint: str | None) -> Launch:
+    """Check the job and the cluster, and prepare the job's launch in a folder."""
     job = unattended(job)
     overview = rest.get("overview")
     _check_version(rest, overview.get("flink-version", "of no known version"))
     job = replace(job, checkpoints=job.checkpoints or _checkpoint_folder(rest))
-    launch = prepare_launch(job, savepoint)
-    for job_id, name in live_jobs(rest).items():
-        if name == job_name(launch):
+    launch = prepare_launch(job, folder, _default_memory(rest), savepoint)
+    others = {job_id: parameters(rest, job_id) for job_id in live_jobs(rest)}
+    for job_id, other in others.items():
+        if other.get("run") == launch.run:
             raise StreamfoldError(
                 f"job {job_id} is still running from the same state; `streamfold stop` it first"
             )
@@ -33,6 +37,14 @@ def launch_for(rest: FlinkRest, job: Job, savepoint: str | None) -> Launch:
             f"{overview['slots-available']} free of {overview['slots-total']}; "
             "add a TaskManager, stop another job, or lower `parallelism`"
         )
+    for job_id, other in others.items() if job.metrics is None else ():
+        if other.get("metrics") and same_topic(other["metrics"], str(launch.job.metrics)):
+            raise StreamfoldError(
+                f"job {job_id} already writes its reports to {launch.job.metrics}; "
+                "`streamfold stop` it, or give this job a `metrics` topic of its own"
+            )
+    if job.metrics is None:
+        tell_of_other_run(launch)
     return launch
 
 
@@ -48,12 +60,19 @@ def unattended(job: Job) -> Job:
             raise StreamfoldError(
                 f"a submitted job cannot write `{key}` to the file {place}; name a topic"
             )
-    return replace(job, load=job.load and str(Path(job.load).resolve()))
+    return job
 
 
 def workers_python(rest: FlinkRest) -> str:
     """The cluster's own choice, or else this Python if the cluster is on this machine."""
     return rest.settings().get("python.executable", sys.executable if rest.is_local else "python3")
+
+
+def _default_memory(rest: FlinkRest) -> float:
+    """Take half the smallest TaskManager's task heap, which holds two snapshots at times."""
+    listed = rest.get("taskmanagers")["taskmanagers"]
+    heaps = [each["memoryConfiguration"]["taskHeap"] for each in listed]
+    return float(min(heaps) // 2**21 if heaps else DEFAULT_MEMORY)
 
 
 def _check_version(rest: FlinkRest, theirs: str) -> None:

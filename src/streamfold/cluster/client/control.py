@@ -46,6 +46,13 @@ def live_jobs(rest: FlinkRest) -> dict[str, str]:
     return {job["jid"]: job["name"] for job in found if job["state"] not in ENDED}
 
 
+def parameters(rest: FlinkRest, job_id: str) -> dict[str, str]:
+    """Read a job's run and topics. A job that is not Streamfold's, or is starting, has none."""
+    config = rest.get(f"jobs/{job_id}/config").get("execution-config") or {}
+    found, prefix = config.get("user-config", {}), "streamfold."
+    return {key.removeprefix(prefix): found[key] for key in found if key.startswith(prefix)}
+
+
 def failures(rest: FlinkRest, job_id: str, since: int = 0) -> list[str]:
     """The stack traces of a job's failures, oldest first."""
     entries = rest.get(f"jobs/{job_id}/exceptions")["exceptionHistory"]["entries"]

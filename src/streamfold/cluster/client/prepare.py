@@ -1,23 +1,24 @@
-"""Preparing a launch: its schema, offsets and output topics."""
+"""Preparing a launch on Flink: the files that are shipped with it, and its output topics."""
 
-import uuid
+import shutil
+import zipfile
+from pathlib import Path
 
 from msgspec.structs import replace
 
-from streamfold.operators.state.savepoint import resumed_launch
-from streamfold.persistence.loading import stored_schema
-from streamfold.pipeline.plan import Plan
+import streamfold
+from streamfold.cluster.start import Start, tell
+from streamfold.cluster.topic_start import resume, start_on_topics
+from streamfold.operators.shipped import shipped_certificates
+from streamfold.operators.state.savepoint import StoredJob
+from streamfold.operators.state.snapshot_file import write_snapshot
 from streamfold.schemas.job import Job, is_topic
 from streamfold.schemas.launch import Launch
-from streamfold.streams.kafka.address import check_topics, parse_topic, with_output_topics
-from streamfold.streams.kafka.backlog import find_backlogs, require_samples
+from streamfold.streams.kafka.address import parse_topic, with_output_topics
 from streamfold.streams.kafka.client_settings import connector_properties
-from streamfold.streams.kafka.connection import Connection
-from streamfold.streams.kafka.source import topic_schema
-
-
-def new_run() -> str:
-    return uuid.uuid4().hex[:12]
+from streamfold.streams.kafka.connection import LATEST, Connection
+from streamfold.streams.kafka.output_topics import create_output_topics
+from streamfold.streams.kafka.read_reports import find_latest
 
 
 def job_name(launch: Launch) -> str:
@@ -26,24 +27,51 @@ def job_name(launch: Launch) -> str:
     return f"streamfold {source} {launch.run}"
 
 
-def prepare_launch(job: Job, savepoint: str | None = None, *, wait: bool = False) -> Launch:
-    """The launch of a job on a topic. With `wait`, an empty topic is waited for."""
+def prepare_launch(job: Job, folder: Path, memory: float, savepoint: str | None = None) -> Launch:
+    """Prepare a job on topics. `memory` is the budget of a new job that sets none."""
     job = with_output_topics(job)
-    check_topics(job)
-    if savepoint and (resumed := resumed_launch(savepoint, job)):
-        return checked(replace(resumed, backlogs=find_backlogs(resumed.job)))
-    backlogs = find_backlogs(job)
-    require_samples(job, backlogs)
-    schema = stored_schema(job) or topic_schema(job, wait=wait)
-    return checked(Launch(job=job, schema=schema, run=new_run(), backlogs=backlogs))
+    if savepoint is None:
+        return ship(start_on_topics(replace(job, memory=job.memory or memory)), folder)
+    # Flink itself trusts the savepoint that it resumes from.
+    return ship(resume(job, StoredJob(savepoint, trusted=True), memory), folder)
 
 
-def checked(launch: Launch) -> Launch:
-    """Refuse a job that does not fit its stream; for one that does, create the output topics."""
-    job = launch.job
-    Plan(job, launch.schema)
+def ship(start: Start, folder: Path) -> Launch:
+    """Write the files that the workers need into a folder, and create the output topics."""
+    job = start.launch.job
     connector_properties(job.kafka)
-    for url in filter(is_topic, (job.metrics, job.rejected, job.predictions)):
-        with Connection(parse_topic(str(url)), job.kafka) as connection:
-            connection.create()
+    snapshot = folder / f"{start.launch.run}-{start.launch.generation}.snapshot"
+    launch = replace(start.launch, snapshot=str(snapshot), message_limits=create_output_topics(job))
+    write_snapshot(snapshot, launch, start.engine)
+    for original, copy in shipped_certificates(launch).items():
+        shutil.copyfile(original, copy)
     return launch
+
+
+def tell_of_other_run(launch: Launch) -> None:
+    """Say so if another run, which has not ended, was the last to write to the metrics topic."""
+    job = launch.job
+    with Connection(parse_topic(str(job.metrics)), job.kafka) as connection:
+        latest = find_latest(connection, connection.offsets(LATEST))
+    if latest is not None and latest.run != launch.run and not latest.final:
+        tell(
+            f"{job.metrics} also holds the reports of run {latest.run}, and this is run "
+            f"{launch.run}. If both go on, give one of them `metrics` and `rejected` of its own."
+        )
+
+
+def same_topic(one: str, other: str) -> bool:
+    first, second = (parse_topic(url.replace("localhost", "127.0.0.1")) for url in (one, other))
+    return first.name == second.name and bool(
+        {*first.servers.split(",")} & {*second.servers.split(",")}
+    )
+
+
+def zip_package(folder: Path) -> Path:
+    """Zip this package, so that the workers run this version of it."""
+    package, path = Path(streamfold.__file__).parent, folder / "streamfold.zip"
+    with zipfile.ZipFile(path, "w") as archive:
+        for file in sorted(package.rglob("*")):
+            if file.is_file() and "__pycache__" not in file.parts:
+                archive.writestr(str(file.relative_to(package.parent)), file.read_bytes())
+    return path

@@ -40,16 +40,17 @@ def submit(
             "use `flink run -py jobs/flink_job.py JOB.toml` with your cluster's configuration"
         )
     savepoint = savepoint and control.as_url(savepoint)
-    launch = launch_for(rest, job, savepoint)
-    connector_jars()
-    job_id = uuid.uuid4().hex
-    try:
-        _run_flink_client(rest, job_id, launch, savepoint, python or workers_python(rest))
-        _wait_for_start(rest, job_id)
-    except BaseException:
-        with suppress(StreamfoldError):
-            control.cancel(url, job_id)
-        raise
+    with scratch_folder() as folder:
+        launch = launch_for(rest, job, folder, savepoint)
+        connector_jars()
+        job_id = uuid.uuid4().hex
+        try:
+            _run_flink_client(rest, job_id, launch, savepoint, python or workers_python(rest))
+            _wait_for_start(rest, job_id)
+        except BaseException:
+            with suppress(StreamfoldError):
+                control.cancel(url, job_id)
+            raise
     return Submitted(job_id, launch)
 
 

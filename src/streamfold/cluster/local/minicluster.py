@@ -20,7 +20,7 @@ from streamfold.operators.internals.worker import start_worker_threads
 from streamfold.schemas import codec
 from streamfold.schemas.launch import Launch
 
-LAUNCH, STOP, OUTCOME = "launch", "stop", "outcome"
+LAUNCH, COMPILING, STOP, OUTCOME = "launch", "compiling", "stop", "outcome"
 
 
 class JobOutcome(msgspec.Struct):
@@ -48,6 +48,9 @@ def _run(folder: Path) -> JobOutcome:
     with ThreadPoolExecutor() as pool:
         # The JVM starts while Python imports.
         starting = pool.submit(get_gateway)
+        from numba.core import event
+
+        from streamfold.cluster.compiler_events import COMPILE_EVENT, Listener
         from streamfold.operators.graph import build
         from streamfold.operators.internals.jvm import stop_with_savepoint
 
@@ -62,6 +65,7 @@ def _run(folder: Path) -> JobOutcome:
     env = StreamExecutionEnvironment.get_execution_environment(settings)
     env.add_jars(*(jar.as_uri() for jar in connector_jars()))
     build(env, launch)
+    event.register(COMPILE_EVENT, Listener((folder / COMPILING).touch))
     client = env.execute_async(f"streamfold {launch.run}")
     result = client.get_job_execution_result()
     while not result.done():

@@ -7,31 +7,23 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TypeAlias
 
-from msgspec.structs import replace
-
 from streamfold.cluster.client import control
 from streamfold.cluster.client.causes import is_outage, real_cause
-from streamfold.cluster.client.prepare import checked, new_run, prepare_launch
 from streamfold.cluster.client.rest import FlinkRest
 from streamfold.cluster.local import minicluster, standalone
-from streamfold.cluster.local.jars import connector_jars
-from streamfold.cluster.local.minicluster import LAUNCH, OUTCOME, STOP, JobOutcome
+from streamfold.cluster.local.minicluster import COMPILING, LAUNCH, OUTCOME, STOP, JobOutcome
 from streamfold.cluster.local.processes import LOOPBACK, Child, free_port
-from streamfold.cluster.local.scratch import new_log, scratch_folder
+from streamfold.cluster.local.scratch import new_log
 from streamfold.cluster.signals import handling
+from streamfold.cluster.start import tell
 from streamfold.errors import StreamfoldError
 from streamfold.operators.exchange import ExchangeFolder
-from streamfold.operators.state.savepoint import save_models
-from streamfold.persistence.loading import stored_schema
 from streamfold.schemas import codec
 from streamfold.schemas.blocks import Predictions
-from streamfold.schemas.features import Schema
-from streamfold.schemas.job import Job, is_topic
 from streamfold.schemas.launch import Launch
 from streamfold.schemas.messages import Rejection
 from streamfold.schemas.reports import Report
-from streamfold.streams.kafka.address import check_topics
-from streamfold.streams.sources import open_file
+from streamfold.streams.kafka.client_settings import java_options
 
 Output: TypeAlias = Report | list[Predictions] | Rejection
 
@@ -41,72 +33,38 @@ _CHECK_SECONDS = 2.0
 _MOST_RESTARTS = 3
 
 
-def run_on_flink(
-    job: Job, on_schema: Callable[[Schema], object], on_result: Callable[[Output], object]
-) -> Report:
-    """Run a job to its end, or until Ctrl-C, and return the last report.
+class ChildJob:
+    """A job on a mini cluster. `on_output` gets its reports, and what is bound for files."""
 
-    `on_result` gets each report, and the predictions and rejections that are bound for files.
-    """
-    with scratch_folder() as folder:
-        exchange = ExchangeFolder(folder / "exchange")
-        exchange.folder.mkdir()
-        job = replace(job, checkpoints=job.checkpoints or str(folder / "checkpoints"))
-        launch = replace(_prepare(job, exchange, on_schema), exchange=str(exchange.folder))
-        connector_jars()
-        return _ChildJob(launch, folder, exchange, on_result).wait()
-
-
-def _prepare(job: Job, exchange: ExchangeFolder, on_schema: Callable[[Schema], object]) -> Launch:
-    if job.load:
-        # The workers have a working folder of their own.
-        job = replace(job, load=str(Path(job.load).resolve()))
-    if is_topic(job.source):
-        launch = prepare_launch(job, wait=True)
-        on_schema(launch.schema)
-        return launch
-    check_topics(job)
-    source = open_file(job, stored_schema(job))
-    launch = checked(Launch(job=job, schema=source.schema, run=new_run()))
-    on_schema(launch.schema)
-    exchange.write_blocks(source.blocks())
-    return launch
-
-
-class _ChildJob:
     def __init__(
         self,
         launch: Launch,
         folder: Path,
-        exchange: ExchangeFolder,
-        on_result: Callable[[Output], object],
+        on_output: Callable[[Output], object],
+        on_compile: Callable[[], object],
+        checkpoint: Path | None = None,
     ) -> None:
-        self._launch, self._folder, self._exchange = launch, folder, exchange
-        self._on_result = on_result
+        self._launch, self._folder, self._checkpoint = launch, folder, checkpoint
+        self._exchange = ExchangeFolder(Path(str(launch.exchange)))
+        self._on_output, self._on_compile = on_output, on_compile
         self._log = new_log(f"run-{launch.run}")
         self._rest = FlinkRest(f"{LOOPBACK}:{free_port()}")
-        self._latest: Report | None = None
+        self._working = False
 
-    def wait(self) -> Report:
-        job = self._launch.job
+    def run(self) -> str | None:
+        """Run the job to its end, or else until Ctrl-C, and then return its savepoint."""
         with handling(), self._start() as child:
             try:
                 outcome = self._follow(child)
             except KeyboardInterrupt:
-                if self._latest is None:
+                if not self._working:
                     raise
-                if not (job.save or job.delivery == "exactly-once"):
-                    return self._latest
-                print("Stopping in good order. Press Ctrl-C again to give up.", file=sys.stderr)
+                tell("Stopping in good order. Press Ctrl-C again to give up.")
                 (self._folder / STOP).touch()
                 outcome = self._follow(child)
         if outcome.trace:
             raise self._failure(outcome.trace)
-        if self._latest is None:
-            raise StreamfoldError(f"{job.source} gave no sample to learn from")
-        if job.save:
-            save_models(outcome.savepoint or self._exchange.folder, job.save, trusted=True)
-        return self._latest
+        return outcome.savepoint
 
     def _start(self) -> Child:
         (self._folder / LAUNCH).write_bytes(codec.encode(self._launch))
@@ -118,8 +76,12 @@ class _ChildJob:
             "heartbeat.timeout": "1 h",
             "pekko.ask.timeout": "10 min",
         }
+        if self._checkpoint:
+            settings["execution.state-recovery.path"] = control.as_url(str(self._checkpoint))
+        options = (*standalone.OPTIONS, *standalone.WORKER_OPTIONS)
+        options += (*java_options(self._launch.job.kafka),)
         environment = standalone.configure(self._folder, settings) | {
-            "FLINK_ENV_JAVA_OPTS": " ".join((*standalone.OPTIONS, *standalone.WORKER_OPTIONS)),
+            "FLINK_ENV_JAVA_OPTS": " ".join(options),
             "TMPDIR": str(self._folder / "tmp"),
         }
         command = [sys.executable, "-P", "-m", minicluster.__name__, str(self._folder)]
@@ -139,10 +101,11 @@ class _ChildJob:
         return codec.decode((self._folder / OUTCOME).read_bytes(), JobOutcome)
 
     def _collect(self) -> None:
-        for result in self._exchange.results():
-            if isinstance(result, Report):
-                self._latest = result
-            self._on_result(result)
+        if (self._folder / COMPILING).exists():
+            self._on_compile()
+        for output in self._exchange.results():
+            self._working = True
+            self._on_output(output)
 
     def _give_up_if_looping(self) -> None:
         traces = []

@@ -1,52 +1,65 @@
-"""How a step's state outlives its process: a snapshot, and a journal of the inputs since.
+"""How the steps' state outlives their processes on Flink: snapshots, and one journal.
 
-PyFlink has no hook before a checkpoint, and writing a large model for every block would take all
-the time. So the step stays in memory, each input is added to keyed state, and now and then a new
-snapshot replaces them. Steps are deterministic: replaying the journal rebuilds the state exactly.
+PyFlink has no hook before a checkpoint, and to write a large model after every block would take all
+the time. So the steps stay in memory, and now and then route tells all of them to store a snapshot
+after the same block. In between, route stores its inputs. To recover, each step loads its snapshot,
+and route sends the journal through the whole pipeline again, with the results withheld.
 
-Keyed state is a map from 0, 1, 2, ... to frames: the pieces of the snapshot, then the journal.
-A frame says whose it is, so a savepoint can be read without Flink.
+So the steps agree with each other after a replay, even by a release that cuts blocks, codes
+categories or learns in another way.
 """
 
 import struct
-import time
-from collections.abc import Callable, Iterable, Iterator
-from itertools import count, islice
-from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar
-
-import msgspec
+from collections import defaultdict, deque
+from collections.abc import Iterator
+from enum import IntEnum
+from itertools import count
+from typing import ClassVar, NamedTuple, Protocol
 
 from streamfold.errors import StreamfoldError
+from streamfold.operators.shipped import in_worker
+from streamfold.operators.state.frames import LEARN, ROUTE, SCORE, Frame, Snapshot, frames_in
+from streamfold.operators.state.snapshot_file import launch_state
+from streamfold.pipeline.learn import Shard
+from streamfold.pipeline.plan import Plan
+from streamfold.pipeline.steps import End, Input, Results, RouteStep, ScoreStep
 from streamfold.schemas import codec
 from streamfold.schemas.arrays import State
-from streamfold.schemas.job import Job
+from streamfold.schemas.blocks import RoutedBlock, VotedBlock
 from streamfold.schemas.launch import Launch
-from streamfold.schemas.security import KafkaSecurity
+from streamfold.schemas.messages import Rejection
 
-MAGIC = b"\x89Streamfold\n"
-VERSION = 1
-_HEADER = struct.Struct(f"<{len(MAGIC)}sH8sHIIdQ")
-_PIECE_BYTES = 8 << 20
-
-# The journal is cut when it outgrows the snapshot, or when its replay would take much longer than
-# writing a snapshot does. Small or quick ones are left alone.
-_SMALL_JOURNAL_BYTES = 16 << 20
-_QUICK_REPLAY_SECONDS = 2.0
-_REPLAY_PER_SNAPSHOT = 20
+# A snapshot replaces the journal once that outgrows both route's snapshot and this size,
+_JOURNAL_BYTES = 48 << 20
+# or once its first entry is this many checkpoint intervals old, which bounds a replay's time.
+_JOURNAL_INTERVALS = 3
+_HEADER = struct.Struct("<BQHH")
 
 
-class Step(Protocol):
-    """One of the pipeline's steps, fed with encoded inputs."""
+class Kind(IntEnum):
+    BLOCK = 0
+    REPLAYED = 1  # a block whose results have been written before
+    SNAPSHOT = 2
+    LAST_SNAPSHOT = 3
+    WAKE = 4  # makes the steps load their snapshots at once
 
-    name: ClassVar[str]
 
-    def __init__(self, launch: Launch, shard: int) -> None: ...
+class Message(NamedTuple):
+    """What passes from route to learn, and from learn to score."""
 
-    def apply(self, data: bytes | memoryview, now: float) -> object: ...
+    kind: int
+    number: int  # how many blocks came before
+    shards: int  # how many shards get it
+    data: bytes | memoryview = b""
+    shard: int = 0  # which of them answers
 
-    def state(self) -> State: ...
+    def encode(self) -> bytes:
+        return b"".join((_HEADER.pack(self.kind, self.number, self.shards, self.shard), self.data))
 
-    def restore(self, state: State) -> None: ...
+    @classmethod
+    def decode(cls, data: bytes) -> "Message":
+        kind, number, shards, shard = _HEADER.unpack_from(data)
+        return cls(kind, number, shards, memoryview(data)[_HEADER.size :], shard)
 
 
 class Store(Protocol):
@@ -59,120 +72,169 @@ class Store(Protocol):
     def clear(self) -> None: ...
 
 
-class Frame(NamedTuple):
-    step: str
-    shard: int
-    number: int
-    pieces: int  # frames with a lower number than this hold the snapshot
-    time: float  # when an input came
-    data: bytes | memoryview
+class Step(Protocol):
+    def state(self) -> State: ...
 
-    @property
-    def size(self) -> int:
-        return _HEADER.size + len(self.data)
-
-    def encode(self) -> bytes:
-        fields = (self.step.encode(), self.shard, self.number, self.pieces, self.time)
-        return b"".join((_HEADER.pack(MAGIC, VERSION, *fields, len(self.data)), self.data))
-
-    @classmethod
-    def decode(cls, data: memoryview) -> "Frame":
-        """The frame that `data` begins with."""
-        _, version, step, shard, number, pieces, when, size = _HEADER.unpack_from(data)
-        if version > VERSION:
-            raise StreamfoldError("The state was written by a later Streamfold. Upgrade this one.")
-        body = data[_HEADER.size : _HEADER.size + size]
-        return cls(step.rstrip(b"\0").decode(), shard, number, pieces, when, body)
+    def restore(self, state: State) -> None: ...
 
 
-class _Snapshot(msgspec.Struct):
-    # The journal must be replayed under the job that wrote it, whichever job resumes.
-    launch: Launch
-    state: State
+class StoredStep:
+    """A step, restored from its store, or from the job's first snapshot if the store is empty."""
 
+    name: ClassVar[str]
 
-AnyStep = TypeVar("AnyStep", bound=Step)
+    def __init__(self, step: Step, launch: Launch, shard: int, store: Store) -> None:
+        self._step, self._launch, self._shard, self._store = step, launch, shard, store
+        self._pieces = self._snapshot_bytes = 0
+        self._stored = store.get(0) is not None
+        snapshot = Snapshot.read(self._frames(0) if self._stored else self._shipped_frames())
+        step.restore(snapshot.state)
+        self._blocks = snapshot.blocks
 
-
-def snapshot_frames(step: Step, launch: Launch, shard: int) -> Iterator[Frame]:
-    data = memoryview(codec.encode(_Snapshot(_portable(launch), step.state())))
-    starts = range(0, len(data), _PIECE_BYTES)
-    for number, start in enumerate(starts):
-        yield Frame(step.name, shard, number, len(starts), 0.0, data[start : start + _PIECE_BYTES])
-
-
-def rebuild(
-    kind: type[AnyStep], frames: Iterable[Frame], vet: Callable[[Job], object] = lambda _: None
-) -> tuple[AnyStep, Launch] | None:
-    """A step as it stood after its last input, and the launch that it ran under."""
-    frames = iter(frames)
-    if (first := next(frames, None)) is None:
-        return None
-    data = bytearray(first.data)
-    for piece in islice(frames, first.pieces - 1):
-        data += piece.data
-    snapshot = codec.decode(data, _Snapshot)
-    del data
-    vet(snapshot.launch.job)
-    step = kind(snapshot.launch, first.shard)
-    step.restore(snapshot.state)
-    for entry in frames:
-        step.apply(entry.data, entry.time)
-    return step, snapshot.launch
-
-
-class Journaled(Generic[AnyStep]):
-    """A step in memory, with what it takes to rebuild it in a store."""
-
-    def __init__(self, kind: type[AnyStep], launch: Launch, shard: int, store: Store) -> None:
-        self._launch, self._shard, self._store = launch, shard, store
-        self._pieces = self._frames = 0
-        self._snapshot_bytes = self._journal_bytes = 0
-        self._snapshot_seconds = self._replay_seconds = 0.0
-        self.step = kind(launch, shard)
-        if (found := rebuild(kind, self._stored_frames())) is not None:
-            self.step.restore(found[0].state())
-            self._snapshot()
-
-    def apply(self, data: bytes, now: float = 0.0) -> Any:
-        """Returns what the step does."""
-        started = time.thread_time()
-        output = self.step.apply(data, now)
-        self._replay_seconds += time.thread_time() - started
-        self._journal_bytes += len(data)
-        if (
-            len(data) >= self._snapshot_bytes
-            or self._journal_bytes > max(self._snapshot_bytes, _SMALL_JOURNAL_BYTES)
-            or self._replay_seconds
-            > max(_REPLAY_PER_SNAPSHOT * self._snapshot_seconds, _QUICK_REPLAY_SECONDS)
-        ):
-            self._snapshot()
-        else:
-            self._put(Frame(self.step.name, self._shard, self._frames, self._pieces, now, data))
-        return output
+    def snapshot_frames(self) -> Iterator[Frame]:
+        launch = launch_state(self._launch) if self.name == ROUTE else None
+        return Snapshot(self._step.state(), self._blocks, launch).frames(self.name, self._shard)
 
     def _snapshot(self) -> None:
-        started = time.perf_counter()
         self._store.clear()
-        self._frames = self._snapshot_bytes = self._journal_bytes = 0
-        for frame in snapshot_frames(self.step, self._launch, self._shard):
-            self._put(frame)
-            self._snapshot_bytes += len(frame.data)
-        self._pieces = self._frames
-        self._snapshot_seconds, self._replay_seconds = time.perf_counter() - started, 0.0
+        self._snapshot_bytes = 0
+        for frame in self.snapshot_frames():
+            self._store.put(frame.number, frame.encode())
+            self._count(frame)
 
-    def _put(self, frame: Frame) -> None:
-        self._store.put(frame.number, frame.encode())
-        self._frames += 1
-
-    def _stored_frames(self) -> Iterator[Frame]:
-        for number in count():
+    def _frames(self, first: int) -> Iterator[Frame]:
+        for number in count(first):
             if (data := self._store.get(number)) is None:
                 return
-            yield Frame.decode(memoryview(data))
+            self._count(frame := Frame.decode(memoryview(data)))
+            yield frame
+
+    def _shipped_frames(self) -> Iterator[Frame]:
+        frames = frames_in([in_worker(self._launch.snapshot)])
+        return (frame for frame in frames if (frame.step, frame.shard) == (self.name, self._shard))
+
+    def _count(self, frame: Frame) -> None:
+        if frame.number < frame.pieces:
+            self._pieces = frame.pieces
+            self._snapshot_bytes += len(frame.data)
+
+    def _expect(self, message: Message) -> None:
+        if message.number != self._blocks:
+            raise StreamfoldError(
+                f"The job's state has a gap: {self.name} expected block {self._blocks}, and got "
+                f"block {message.number}. Resume from an earlier savepoint."
+            )
+        self._blocks += message.kind in (Kind.BLOCK, Kind.REPLAYED)
 
 
-def _portable(launch: Launch) -> Launch:
-    """Without the settings that belong to one machine and mean nothing to a step."""
-    job = msgspec.structs.replace(launch.job, checkpoints=None, kafka=KafkaSecurity())
-    return msgspec.structs.replace(launch, job=job, exchange=None)
+class StoredRoute(StoredStep):
+    name = ROUTE
+
+    def __init__(self, launch: Launch, shard: int, store: Store) -> None:
+        self.step = RouteStep(Plan(launch.job, launch.schema), launch.run, launch.backlogs)
+        super().__init__(self.step, launch, shard, store)
+        self.shards = self.step.router.busy_shards
+        self._entries = self._journal_bytes = 0
+        self._first_entry_at = 0.0
+
+    def recover(self) -> Iterator[Message]:
+        """Yield what brings learn and score to where this step had got to."""
+        if not self._stored:
+            yield self._cut(Kind.SNAPSHOT)
+            return
+        yield self._message(Kind.WAKE)
+        for entry in self._frames(self._pieces):
+            self._enter(entry)
+            yield from self._send(decode_input(entry.data), entry.time, Kind.REPLAYED)[0]
+
+    def process(
+        self, given: Input, now: float, encoded: bytes | None = None
+    ) -> tuple[list[Message], list[Rejection]]:
+        messages, rejections = self._send(given, now, Kind.BLOCK)
+        number = self._pieces + self._entries
+        entry = Frame(ROUTE, 0, number, self._pieces, now, encoded or codec.encode(given))
+        self._enter(entry)
+        if isinstance(given, End):
+            messages.append(self._cut(Kind.LAST_SNAPSHOT))
+        elif cut := self.cut_if_due(now):
+            messages += cut
+        else:
+            self._store.put(number, entry.encode())
+        return messages, rejections
+
+    def cut_if_due(self, now: float) -> list[Message]:
+        longest = _JOURNAL_INTERVALS * self._launch.job.checkpoint_every
+        large = self._journal_bytes > max(self._snapshot_bytes, _JOURNAL_BYTES)
+        due = self._entries and (large or abs(now - self._first_entry_at) > longest)
+        return [self._cut(Kind.SNAPSHOT)] if due else []
+
+    def _send(self, given: Input, now: float, kind: Kind) -> tuple[list[Message], list[Rejection]]:
+        blocks, rejections = self.step.process(given, now)
+        messages = []
+        for block in blocks:
+            messages.append(self._message(kind, codec.encode(block)))
+            self._blocks += 1
+        return messages, rejections
+
+    def _enter(self, entry: Frame) -> None:
+        self._first_entry_at = self._first_entry_at if self._entries else entry.time
+        self._entries += 1
+        self._journal_bytes += len(entry.data)
+
+    def _cut(self, kind: Kind) -> Message:
+        self._snapshot()
+        self._entries = self._journal_bytes = 0
+        return self._message(kind)
+
+    def _message(self, kind: Kind, data: bytes = b"") -> Message:
+        return Message(kind, self._blocks, len(self.shards), data)
+
+
+class StoredShard(StoredStep):
+    name = LEARN
+
+    def __init__(self, launch: Launch, shard: int, store: Store) -> None:
+        self._learners = Shard(Plan(launch.job, launch.schema), shard)
+        super().__init__(self._learners, launch, shard, store)
+
+    def process(self, message: Message) -> Message:
+        self._expect(message)
+        if message.kind in (Kind.SNAPSHOT, Kind.LAST_SNAPSHOT):
+            self._snapshot()
+        data = message.data
+        if data:
+            data = codec.encode(self._learners.process(codec.decode(data, RoutedBlock)))
+        return message._replace(data=data, shard=self._shard)
+
+
+class StoredScore(StoredStep):
+    """Gathers the shards' answers. They come in any order, and one shard may run ahead."""
+
+    name = SCORE
+
+    def __init__(self, launch: Launch, shard: int, store: Store) -> None:
+        self._scores = ScoreStep(Plan(launch.job, launch.schema))
+        super().__init__(self._scores, launch, shard, store)
+        self._waiting: defaultdict[int, deque[Message]] = defaultdict(deque)
+        self.ended = False
+
+    def process(self, message: Message) -> Results | None:
+        """Take one shard's answer, and give a block's results once all shards have answered."""
+        self._waiting[message.shard].append(message)
+        if len(self._waiting) < message.shards or not all(self._waiting.values()):
+            return None
+        # Each shard checks its own order, so the first answers of all are to the same message.
+        answers = [waiting.popleft() for waiting in self._waiting.values()]
+        message = answers[0]
+        self._expect(message)
+        if message.kind in (Kind.SNAPSHOT, Kind.LAST_SNAPSHOT):
+            self._snapshot()
+            self.ended = message.kind == Kind.LAST_SNAPSHOT
+        if not message.data:
+            return None
+        results = self._scores.process([codec.decode(each.data, VotedBlock) for each in answers])
+        return results if message.kind == Kind.BLOCK else None
+
+
+def decode_input(data: bytes | memoryview) -> Input:
+    return codec.decode(data, Input)  # type: ignore[arg-type]

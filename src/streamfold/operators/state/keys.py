@@ -1,7 +1,6 @@
 """The keys of keyed state, chosen so that shards spread evenly over Flink's subtasks.
 
 Flink hashes a key into one of `KEY_GROUPS` groups, and gives each subtask a range of groups.
-Savepoints depend on that count and on the choice of keys, so neither may ever change.
 """
 
 from functools import cache
@@ -18,14 +17,8 @@ _ROW_HASH = 62
 
 @cache
 def shard_key(shard: int, shards: int) -> int:
-    """Shards stand at equal distances in the range of groups.
-
-    A small job fills only the first shards. So the first half of them take every other position,
-    and reach every subtask at the parallelism that the job started with.
-    """
-    turn, step = divmod(shard, (shards + 1) // 2)
-    position = 2 * step + turn
-    group = (2 * position + 1) * KEY_GROUPS // (2 * shards)
+    """Choose a key that puts the shards at equal distances in the range of groups."""
+    group = (2 * shard + 1) * KEY_GROUPS // (2 * shards)
     return next(key for key in count(shard, KEY_GROUPS) if key_group(key) == group)
 
 

@@ -1,134 +1,116 @@
-"""Reading a job's state without Flink, from a savepoint, a checkpoint or a finished job's exchange.
+"""Reading a job's state without Flink: a savepoint, a checkpoint or a snapshot file."""
 
-Flink stores each frame (see `journal`) as it is, between bytes of its own that are skipped here.
-"""
-
-import mmap
 import struct
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
-from msgspec import DecodeError
-from msgspec.structs import replace
+import msgspec
 
 from streamfold.errors import StreamfoldError
-from streamfold.learners.base import Learner
 from streamfold.learners.catalog import runs_user_code
-from streamfold.operators.state.journal import MAGIC, AnyStep, Frame, rebuild
-from streamfold.operators.steps import LearnStep, RouteStep
-from streamfold.persistence import saving
-from streamfold.pipeline.plan import Plan, Unit
-from streamfold.schemas.job import Job, is_topic
+from streamfold.operators.state import version_1
+from streamfold.operators.state.frames import LEARN, ROUTE, SCORE, Frame, Snapshot, frames_in
+from streamfold.operators.state.journal import decode_input
+from streamfold.persistence.migrations.savepoint import upgrade_launch
+from streamfold.pipeline.local_engine import LocalEngine
+from streamfold.pipeline.plan import Plan
 from streamfold.schemas.launch import Launch
+from streamfold.schemas.stored import DamagedStateError, require
+
+
+class NoStateError(StreamfoldError):
+    """The checkpoint was taken before the job's steps had started."""
 
 
 class StoredJob:
     def __init__(self, place: str | Path, trusted: bool = False) -> None:
         """Only `trusted` state may hold a model that runs code when it is opened."""
-        self._trusted = trusted
-        self._folder = _local_folder(str(place))
+        self.place = place
         self._frames: defaultdict[tuple[str, int], list[Frame]] = defaultdict(list)
-        try:
-            for path in self._folder.iterdir():
-                for frame in _frames_in(path):
-                    self._frames[frame.step, frame.shard].append(frame)
-        except (struct.error, UnicodeError):
-            raise self._damaged(f"{path.name} is cut short") from None
-
-    def rebuild(self, kind: type[AnyStep], shard: int = 0) -> tuple[AnyStep, Launch] | None:
-        frames = sorted(self._frames[kind.name, shard], key=lambda frame: frame.number)
-        try:
-            if any(frame.number != number for number, frame in enumerate(frames)):
-                raise DecodeError("a piece is missing")
-            return rebuild(kind, frames, self._vet)
-        except DecodeError as error:
-            raise self._damaged(str(error)) from None
-
-    def _vet(self, job: Job) -> None:
-        for spec in job.models:
-            if not self._trusted and runs_user_code(spec):
+        with self._checking():
+            for frame in sorted(frames_in(_files(str(place))), key=lambda frame: frame.number):
+                require(frame.number == len(self._frames[frame.step, frame.shard]), "a piece")
+                self._frames[frame.step, frame.shard].append(frame)
+            if not self._frames:
+                raise NoStateError(f"{place} holds no state: its job had not yet started.")
+            self._route, self._journal = self._read(ROUTE)
+            self._version = self._frames[ROUTE, 0][0].version
+            stored = self._route.launch
+            assert stored is not None
+            self.launch = msgspec.convert(
+                upgrade_launch(stored) if self._version == 1 else stored, Launch
+            )
+        for spec in self.launch.job.models:
+            if not trusted and runs_user_code(spec):
                 raise StreamfoldError(
-                    f"{self._folder} holds {spec!r}, a pickled Python model, and opening it would "
-                    "run code from the file. If you trust the file, add --trust."
+                    f"{place} holds {spec!r}, a pickled or imported Python model, and opening it "
+                    "would run code from the file. If you trust the file, add --trust."
                 )
 
-    def _damaged(self, sign: str) -> StreamfoldError:
-        return StreamfoldError(f"The state in {self._folder} is damaged: {sign}.")
+    def engine(self) -> LocalEngine:
+        """Rebuild the job as it stood after its last input. Call this once."""
+        launch = self.launch
+        engine = LocalEngine(Plan(launch.job, launch.schema), launch.run, launch.backlogs)
+        shards = [shard for step, shard in self._frames if step == LEARN]
+        with self._checking(), engine:
+            if self._version == 1:
+                learn = {shard: self._read(LEARN, shard) for shard in shards}
+                route = (self._route, self._journal)
+                version_1.rebuild(engine, route, learn, self._read(SCORE))
+                return engine
+            states = (self._state(LEARN, shard) for shard in shards)
+            engine.restore(self._route.state, states, self._state(SCORE))
+            require(sorted(shards) == list(engine.shards), "the set of shards")
+            for entry in self._journal:
+                for _ in engine.process(decode_input(entry.data), entry.time):
+                    pass
+        return engine
 
+    def _state(self, step: str, shard: int = 0) -> dict[str, object]:
+        snapshot = self._read(step, shard)[0]
+        if snapshot.blocks != self._route.blocks:
+            raise DamagedStateError(
+                f"it has a gap, with route at block {self._route.blocks} and {step} at block "
+                f"{snapshot.blocks}"
+            )
+        return snapshot.state
 
-def resumed_launch(place: str | Path, job: Job) -> Launch | None:
-    """How `job` goes on from a savepoint, or None if the stopped job never had a record.
+    def _read(self, step: str, shard: int = 0) -> tuple[Snapshot, Iterator[Frame]]:
+        require((step, shard) in self._frames, f"the state of {step}")
+        frames = iter(self._frames[step, shard])
+        return Snapshot.read(frames), frames
 
-    A change that the state does not fit is refused here, before anything is started.
-    """
-    # Flink itself trusts the savepoint that it resumes from.
-    if (found := StoredJob(place, trusted=True).rebuild(RouteStep)) is None:
-        return None
-    route, stopped = found
-    _check_outputs(stopped.job, job)
-    # Flink has the offsets. From the earliest, the client finds every record that may still wait.
-    launch = Launch(job=replace(job, start="earliest"), schema=stopped.schema, run=stopped.run)
-    RouteStep(launch, 0).restore(route.state())
-    return launch
+    @contextmanager
+    def _checking(self) -> Iterator[None]:
+        try:
+            yield
+        except (struct.error, UnicodeError):
+            raise StreamfoldError(
+                f"The state in {self.place} is damaged: it is cut short."
+            ) from None
+        except (DamagedStateError, msgspec.DecodeError) as error:
+            raise StreamfoldError(f"The state in {self.place} is damaged: {error}.") from None
 
 
 def save_models(place: str | Path, folder: str | Path, trusted: bool = False) -> list[Path]:
     """Write the models in a job's state as `streamfold run --save` does."""
-    stored = StoredJob(place, trusted)
-    if (found := stored.rebuild(RouteStep)) is None:
-        raise StreamfoldError(f"{place} holds no models: its job had not yet read a record.")
-    router, launch = found[0].router, found[1]
-    learners: dict[Unit, Learner[Any]] = {}
-    for shard in router.busy_shards:
-        if (held := stored.rebuild(LearnStep, shard)) is not None:
-            learners |= held[0].shard.learners
-    plan = Plan(launch.job, launch.schema)
-    try:
-        members = {m.spec: [learners[unit] for unit in plan.kept_units(m)] for m in plan.models}
-    except KeyError:
-        raise StreamfoldError(f"{place} holds no models: its job had not yet learnt.") from None
-    return saving.save_models(Path(folder), plan.job, plan.schema, router.memory(), members)
+    engine = StoredJob(place, trusted).engine()
+    if not engine.router.samples and engine.plan.job.load is None:
+        raise StreamfoldError(f"{place} holds no models: its job had not yet read a sample.")
+    return engine.save(Path(folder))
 
 
-def _check_outputs(before: Job, now: Job) -> None:
-    """A sink's state holds the transactions that it may still have to commit."""
-    if before.delivery != now.delivery:
-        raise StreamfoldError(
-            f"The job cannot resume with another `delivery`: the state has {before.delivery!r}. "
-            "Change it back, or start a new job."
-        )
-    for key in ("metrics", "rejected", "predictions"):
-        if is_topic(getattr(before, key)) and not is_topic(getattr(now, key)):
-            raise StreamfoldError(
-                f"The job cannot resume without a `{key}` topic, as it had one. "
-                "Name one, or start a new job."
-            )
-
-
-def _local_folder(place: str) -> Path:
+def _files(place: str) -> list[Path]:
     path = Path(place.removeprefix("file:"))
     if path.name == "_metadata":
         path = path.parent
-    if (path / "_metadata").is_file():
-        return path
-    if (path / "state").is_dir():
-        return path / "state"
+    if (path / "_metadata").is_file() or any(path.glob("*.snapshot")):
+        return list(path.iterdir())
+    if path.suffix == ".snapshot" and path.is_file():
+        return [path]
     raise StreamfoldError(
         f"There is no savepoint or checkpoint at {place}. Name a folder that holds a _metadata "
         "file, and that this machine can read."
     )
-
-
-def _frames_in(path: Path) -> Iterator[Frame]:
-    if not path.is_file() or path.stat().st_size == 0:
-        return
-    with path.open("rb") as file:
-        data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-    start = 0
-    # Each search starts after the last frame, so nothing inside one can pass for another.
-    while (start := data.find(MAGIC, start)) >= 0:
-        frame = Frame.decode(memoryview(data)[start:])
-        yield frame
-        start += frame.size
