@@ -66,7 +66,7 @@ def test_a_ready_job_learns(name):
     report = evaluate(ROOT / "jobs" / f"{name}.toml").report
     assert report.rejected == 0
     assert report.models[report.ranking[0]].kappa > 0.3
-    assert report.comparisons[0].p_value is not None
+    assert report.comparisons[0].anytime is not None
 
 
 def test_the_pattern_for_topics_is_a_valid_job():

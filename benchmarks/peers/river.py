@@ -10,17 +10,17 @@ from benchmarks.measures import Measure
 
 VERSION = "0.28.0"
 LACKS = {"aue"}
+_ENVIRONMENT = ["--isolated", "--no-project", "--python", sys.executable]
+# -P keeps this folder, with its own river.py, off the import path.
+PYTHON = ["uv", "run", "-q", *_ENVIRONMENT, "--with", f"river=={VERSION}", "python", "-P"]
 
 
 @contextmanager
 def started():
     """Gives a function that measures a model on a stream."""
-    environment = ["--isolated", "--no-project", "--python", sys.executable]
     script = Path(__file__).with_name("time_river.py")
-    # -P keeps this folder, with its own river.py, off the import path.
-    command = ["uv", "run", "-q", *environment, "--with", f"river=={VERSION}", "python", "-P"]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with subprocess.Popen([*command, script], **pipes) as process:
+    with subprocess.Popen([*PYTHON, script], **pipes) as process:
 
         def measure(model, data, cap):
             request = {"file": data.file, "categories": data.categories, "model": model, "cap": cap}

@@ -7,13 +7,20 @@ from streamfold.errors import StreamfoldError
 
 if TYPE_CHECKING:
     from streamfold.estimators.classifier import Classifier
+    from streamfold.estimators.trained_model import TrainedModel, load
     from streamfold.runs.result import Result
     from streamfold.runs.start import evaluate
 
-__all__ = ["Classifier", "Result", "StreamfoldError", "evaluate"]
+__all__ = ["Classifier", "Result", "StreamfoldError", "TrainedModel", "evaluate", "load"]
 
 # Imported on first use, so that the command starts quickly.
-_HOMES = {"Classifier": "estimators.classifier", "Result": "runs.result", "evaluate": "runs.start"}
+_HOMES = {
+    "Classifier": "estimators.classifier",
+    "Result": "runs.result",
+    "evaluate": "runs.start",
+    "TrainedModel": "estimators.trained_model",
+    "load": "estimators.trained_model",
+}
 
 
 def __getattr__(name: str) -> object:

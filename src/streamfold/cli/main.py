@@ -13,6 +13,7 @@ from streamfold.cli.report import report
 from streamfold.cli.run import run
 from streamfold.cli.save import save
 from streamfold.cli.saved import predict, rules
+from streamfold.cli.serve import serve
 from streamfold.cli.stack import stack
 from streamfold.cli.submit import stop, submit
 from streamfold.cli.validate import validate
@@ -30,6 +31,7 @@ app.command()(demo)
 app.command()(run)
 app.command()(validate)
 app.command()(predict)
+app.command()(serve)
 app.command()(rules)
 app.command()(generate)
 app.command()(models)

@@ -3,14 +3,12 @@
 import signal
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated, Any
 
 import typer
 
+from streamfold.cli.options import job_from, with_job_keys
 from streamfold.errors import StreamfoldError
-
-if TYPE_CHECKING:
-    from streamfold.persistence.model_file import SavedModel
 
 Saved = Annotated[
     Path, typer.Argument(metavar="MODEL", help="A saved model, or the folder given to --save.")
@@ -20,48 +18,47 @@ Choice = Annotated[
 ]
 
 
+@with_job_keys("header", "delimiter", "decimal", "sheet", "unwrap")
 def predict(
     saved: Saved,
     file: Annotated[str, typer.Argument(help="The rows to classify, or - for standard input.")],
     model: Choice = None,
-    decimal: Annotated[
-        str | None, typer.Option(metavar="point|comma", help="The file's decimal mark.")
-    ] = None,
+    explain: Annotated[
+        bool, typer.Option("--explain", help="Add the features that moved each score most.")
+    ] = False,
+    **options: Any,
 ) -> None:
     """Classify a file's rows with a saved model, as CSV on standard output."""
+    from streamfold.persistence.model_folder import chosen_model
+    from streamfold.pipeline.explanation import Explainer
     from streamfold.pipeline.predictor import Predictor
     from streamfold.report.live import LiveView
     from streamfold.report.predictions import write_predictions
-    from streamfold.schemas.job_file import make_job
     from streamfold.streams.sources import open_file
 
     if hasattr(signal, "SIGPIPE"):
         signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # `| head` is not an error
-    loaded, view, first = Predictor(_choose(saved, model), [model or ""]), LiveView(), True
-    for block in open_file(make_job({"source": file, "decimal": decimal}), loaded.schema).blocks():
+    predictor = Predictor.of_saved(chosen_model(saved, model), [model or ""])
+    job = job_from(
+        file, options | {"unwrap": options["unwrap"] or predictor.engine.plan.job.unwrap}
+    )
+    explainer, view, done = Explainer(predictor) if explain else None, LiveView(), 0
+    for number, block in enumerate(open_file(job, predictor.schema).blocks()):
         for rejection in block.rejections:
             view.reject(rejection)
-        write_predictions(sys.stdout.buffer, block, loaded.predict(block), header=first)
-        first = False
+        predicted = predictor.predict(block, done + 1)
+        effects = explainer.explain(block) if explainer else None
+        write_predictions(sys.stdout.buffer, block, predicted, effects, header=number == 0)
+        done += len(block)
 
 
 def rules(saved: Saved, model: Choice = None) -> None:
     """Print a saved tree as IF-THEN rules."""
     from streamfold.persistence.loading import saved_rules
+    from streamfold.persistence.model_folder import chosen_model
     from streamfold.report.terminal import printable
 
-    lines = saved_rules(_choose(saved, model), [model or ""])
+    lines = saved_rules(chosen_model(saved, model), [model or ""])
     if not lines:
         raise StreamfoldError(f"{saved} is not a single trained tree, so it has no rules.")
     print("\n".join(map(printable, lines)))
-
-
-def _choose(place: Path, spec: str | None) -> "SavedModel":
-    from streamfold.persistence.model_folder import saved_models
-
-    found = {saved.header.spec: saved for saved in saved_models(place)}
-    if spec is None and len(found) == 1:
-        return found.popitem()[1]
-    if spec not in found:
-        raise StreamfoldError(f"Choose a model of {place} with --model: {', '.join(found)}.")
-    return found[spec]

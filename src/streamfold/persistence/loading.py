@@ -1,14 +1,15 @@
 """Opening saved models, and what a job takes from them."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from streamfold.errors import StreamfoldError
+from streamfold.learners.base import Learner
 from streamfold.learners.catalog import resolve_model, runs_user_code
-from streamfold.learners.group import MemberGroup
+from streamfold.learners.group import MemberGroup, sum_votes
 from streamfold.persistence.model_file import SavedModel
 from streamfold.persistence.model_folder import saved_model, saved_models
 from streamfold.persistence.route_memory import names_of
@@ -29,17 +30,17 @@ def load_members(saved: SavedModel, trusted: Collection[str] = ()) -> MemberGrou
             header.settings["seed"],
         )
         group.restore(map(saved.member, range(len(group.members))))
-        # A learner can tell that its state fits the classes only when it votes.
-        group.votes(_blank_event(group), len(names_of(header.schema, saved.memory).classes))
+        check_classes(group.members, len(names_of(header.schema, saved.memory).classes))
     return group
 
 
-def _blank_event(group: MemberGroup) -> Events:
-    """Make one row to predict, whose features are all missing."""
-    shape, yes = group.members[0].context.shape, np.ones(1, np.bool_)
+def check_classes(members: Sequence[Learner[Any]], classes: int) -> None:
+    """Predict a row with no values: a learner checks its number of classes only as it votes."""
+    shape, yes = members[0].context.shape, np.ones(1, np.bool_)
     numbers, codes = np.full((1, shape.numeric), np.nan), np.full((1, shape.nominal), MISSING, "i4")
     rows = Rows(numbers, codes, Words(np.zeros(2, np.int64), np.zeros(0, np.int32)))
-    return Events(rows, np.ones(1, np.int64), np.full(1, MISSING, "i4"), yes, np.zeros(1), ~yes)
+    events = Events(rows, np.ones(1, np.int64), np.full(1, MISSING, "i4"), yes, np.zeros(1), ~yes)
+    sum_votes(members, events, classes, alone=False)
 
 
 def saved_rules(saved: SavedModel, trusted: Collection[str] = ()) -> list[str]:
@@ -70,11 +71,15 @@ def defaults_from_saved(place: Path, named: Collection[str]) -> dict[str, Any]:
                 f"{found[0].path} and {saved.path} were saved by different runs, so they cannot "
                 "go on together. Choose models with --model."
             )
-    settings = {key: first.settings[key] for key in SAVED_KEYS if key in first.settings}
-    return settings | {
-        "models": [saved.header.spec for saved in found],
-        "target": first.schema.target,
-    }
+    return saved_keys(found[0], named) | {"models": [saved.header.spec for saved in found]}
+
+
+def saved_keys(saved: SavedModel, trusted: Collection[str]) -> dict[str, Any]:
+    """Give the keys of a job that goes on from one model."""
+    _require_trust(saved, trusted)
+    header = saved.header
+    settings = {key: header.settings[key] for key in SAVED_KEYS if key in header.settings}
+    return settings | {"models": [header.spec], "target": header.schema.target}
 
 
 def stored_schema(job: Job) -> Schema | None:

@@ -39,6 +39,16 @@ def saved_models(place: Path) -> list[SavedModel]:
     return [SavedModel(path) for path in paths]
 
 
+def chosen_model(place: Path, spec: str | None) -> SavedModel:
+    """Open the model that the user names, or the only one."""
+    found = {saved.header.spec: saved for saved in saved_models(place)}
+    if spec is None and len(found) == 1:
+        return found.popitem()[1]
+    if spec not in found:
+        raise StreamfoldError(f"Choose a model of {place} with --model: {', '.join(found)}.")
+    return found[spec]
+
+
 @contextmanager
 def staging(folder: Path) -> Iterator[Path]:
     """Give a scratch folder, whose files all move into `folder` if the block ends well."""

@@ -1,56 +1,72 @@
-"""Predicting with a saved model."""
+"""Predicting outside the stream, with no change to a model or to any entity's history."""
 
 from collections.abc import Collection
 
 import numpy as np
 
 from streamfold.evaluation.metrics.positive import decision_rule
-from streamfold.persistence.loading import load_members
+from streamfold.learners.group import sum_votes
+from streamfold.persistence.loading import check_classes, saved_keys
 from streamfold.persistence.model_file import SavedModel
-from streamfold.pipeline.memory import machine_budget
-from streamfold.pipeline.route.coding import Coder
-from streamfold.pipeline.route.derived_columns import DerivedColumns
+from streamfold.pipeline.local_engine import LocalEngine
+from streamfold.pipeline.plan import Plan
 from streamfold.pipeline.score import decided
-from streamfold.schemas.blocks import Events, PackedBlock, Predictions
-from streamfold.schemas.job import Job
+from streamfold.schemas.arrays import Floats, Ints, Longs
+from streamfold.schemas.blocks import MISSING, Events, PackedBlock, Predictions, Rows
+from streamfold.schemas.job_file import make_job
 
 
 class Predictor:
-    """A saved model that predicts and learns nothing more."""
+    """Predicts each row as if it were the next sample of an engine's stream."""
 
-    def __init__(self, saved: SavedModel, trusted: Collection[str] = ()) -> None:
-        self._header = header = saved.header
-        self.schema = header.schema
-        self._group = load_members(saved, trusted)
-        self._coder = Coder(self.schema)
-        self._derived = DerivedColumns(self.schema, machine_budget() << 20)
+    def __init__(self, engine: LocalEngine, run: str) -> None:
+        """The engine has one model."""
+        (model,), self.schema = engine.plan.models, engine.plan.schema
+        self.engine, self.spec, self.run = engine, model.spec, run
+        self._units = engine.plan.kept_units(model)
+        self.refresh()
+
+    @classmethod
+    def of_saved(cls, saved: SavedModel, trusted: Collection[str] = ()) -> "Predictor":
+        header, place = saved.header, {"source": "(a loaded model)", "load": saved.path}
+        job = make_job(saved_keys(saved, trusted) | place, where=f"In {saved.path}: ")
         with saved.checking():
-            self._coder.restore(saved.memory.dictionaries)
-            self._derived.restore(saved.memory.history)
-        self.classes = self._coder.classes.names
-        job = Job(source="", **{key: header.settings[key] for key in ("positive", "threshold")})
-        self._rule = decision_rule(job, self.classes)
-        self._predicted = 0
+            engine = LocalEngine(Plan(job, header.schema), header.run)
+            engine.load()
+            predictor = cls(engine, header.run)
+            check_classes(predictor._members, len(predictor.classes))
+        return predictor
 
-    def predict(self, block: PackedBlock) -> Predictions:
-        """Predict every row. Samples are numbered from 1, and their labels are left out."""
-        count, before = len(block), self._predicted
-        self._predicted += count
-        sample, no_labels = np.arange(before, before + count) + 1, np.full(count, -1, np.int32)
-        derived = self._derived.peek(block, self._header.samples + 1)
-        rows = self._coder.peek(block)._replace(numbers=derived)
-        numbers = self._header.samples + sample
-        always = np.ones(count, np.bool_)
-        events = Events(rows, numbers, no_labels, always, np.zeros(count), ~always)
-        predicted, probabilities = decided(self._group.votes(events, len(self.classes)), self._rule)
+    def refresh(self) -> None:
+        """Take note of what the engine has learnt since."""
+        self.classes = self.engine.router.classes
+        self._rule = decision_rule(self.engine.plan.job, self.classes)
+        self._members = list(map(self.engine.learner, self._units))
+
+    def features(self, block: PackedBlock) -> Rows:
+        return self.engine.router.peek(block)
+
+    def decide(self, rows: Rows, first: int = 1) -> tuple[Ints, Floats]:
+        """Return the predicted classes and the probabilities."""
+        count = len(rows.numbers)
+        asked, labels = np.ones(count, np.bool_), np.full(count, MISSING, np.int32)
+        events = Events(rows, self._samples(first, count), labels, asked, np.zeros(count), ~asked)
+        alone = len(self._members) == 1
+        return decided(sum_votes(self._members, events, len(self.classes), alone)[0], self._rule)
+
+    def predict(self, block: PackedBlock, first: int = 1) -> Predictions:
+        """Predict a block whose rows are numbered from `first`."""
+        predicted, probabilities = self.decide(self.features(block), first)
         return Predictions(
-            model=self._header.spec,
+            model=self.spec,
             role=0,
             classes=self.classes,
-            sample=sample,
-            label=no_labels,
+            sample=np.arange(first, first + len(block)),
+            label=np.full(len(block), MISSING, np.int32),
             predicted=predicted,
             probabilities=probabilities,
-            ids=block.ids,
-            times=block.times,
         )
+
+    def _samples(self, first: int, count: int) -> Longs:
+        start = self.engine.router.latest + first
+        return np.arange(start, start + count)

@@ -15,6 +15,8 @@ from streamfold.outputs import whole_file, writing
 from streamfold.schemas.arrays import Floats, Ints, Longs, grown
 from streamfold.schemas.blocks import MISSING, NO_TIME, PackedBlock, Predictions, Strings
 from streamfold.schemas.codec import decode, encode
+from streamfold.schemas.limits import FEATURES_EXPLAINED
+from streamfold.schemas.messages import Effect
 from streamfold.streams.columns.strings import series_of
 
 _LENGTH = struct.Struct("<Q")
@@ -119,7 +121,11 @@ class PredictionsFile:
 
 
 def write_predictions(
-    file: BinaryIO, block: PackedBlock, predicted: Predictions, header: bool
+    file: BinaryIO,
+    block: PackedBlock,
+    predicted: Predictions,
+    explanations: list[list[Effect]] | None,
+    header: bool,
 ) -> None:
     """Write a saved model's predictions, each with the `line` of its row in the input."""
     columns = [pl.Series("sample", predicted.sample)]
@@ -132,6 +138,13 @@ def write_predictions(
     columns.append(_named("label", block.labels.codes, block.labels.names))
     probabilities = grown(predicted.probabilities, (0, len(predicted.classes)))
     columns += _prediction_columns(predicted.predicted, probabilities, predicted.classes)
+    for rank in range(FEATURES_EXPLAINED if explanations is not None else 0):
+        effects = [each[rank] if rank < len(each) else None for each in explanations or ()]
+        names = [effect and _escaped(effect.feature) for effect in effects]
+        columns.append(pl.Series(f"feature_{rank + 1}", names, pl.String))
+        columns.append(
+            pl.Series(f"effect_{rank + 1}", [e and e.effect for e in effects], pl.Float64)
+        )
     pl.DataFrame(columns).write_csv(file, include_header=header, datetime_format=_TIME_FORMAT)
 
 

@@ -1,6 +1,5 @@
 """A run on Flink's mini cluster, as seen from the client."""
 
-from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -59,10 +58,9 @@ def run_on_flink(job: Job, watcher: Watcher, failures: list[str]) -> Result:
         savepoint = ChildJob(launch, scratch, on_output, watcher.compiling, checkpoint).run()
         if not latest:
             raise StreamfoldError(f"{job.source} gave no sample to learn from")
-        read_rules: Callable[[], dict[str, list[str]]] = dict
+        engine = None
         if savepoint or job.save or job.report:
             engine = StoredJob(savepoint or f"{launch.exchange}/state", trusted=True).engine()
-            read_rules = engine.rules
             if folder is not None and outputs.flush():
                 with outputs.attempt():
                     folder.store(Start(replace(launch, generation=launch.generation + 1), engine))
@@ -74,7 +72,7 @@ def run_on_flink(job: Job, watcher: Watcher, failures: list[str]) -> Result:
             if job.save:
                 with outputs.attempt():
                     engine.save(Path(job.save))
-    return Result(latest[0], launch.schema, outputs.first_rejections, curves, read_rules)
+    return Result(latest[0], launch.schema, outputs.first_rejections, curves, engine)
 
 
 def _launch(

@@ -80,7 +80,7 @@ def run_locally(
             with outputs.attempt():
                 engine.save(Path(job.save))
     report.seconds = Timing(learn=stopwatch.seconds, total=stopwatch.seconds)
-    return Result(report, engine.plan.schema, outputs.first_rejections, curves, engine.rules)
+    return Result(report, engine.plan.schema, outputs.first_rejections, curves, engine)
 
 
 def _open(

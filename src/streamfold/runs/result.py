@@ -1,7 +1,7 @@
 """What a run gives back."""
 
 import html
-from collections.abc import Callable
+import tempfile
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
+from streamfold.errors import StreamfoldError
 from streamfold.evaluation.metrics.registry import CLASS_METRICS, METRICS
+from streamfold.pipeline.local_engine import LocalEngine
 from streamfold.report.curves import Curves
 from streamfold.report.summary import account
 from streamfold.schemas.features import Schema
@@ -19,6 +21,8 @@ from streamfold.schemas.reports import Comparison, Report
 if TYPE_CHECKING:
     import polars as pl
     from matplotlib.figure import Figure
+
+    from streamfold.estimators.trained_model import TrainedModel
 
 _SCORES = (*METRICS, *CLASS_METRICS)
 
@@ -32,7 +36,8 @@ class Result:
     # The first hundred; `report.rejected` counts them all.
     rejections: list[Rejection]
     _curves: Curves
-    _read_rules: Callable[[], dict[str, list[str]]]
+    # None after a Flink job that neither saved its models nor wrote a report.
+    _engine: LocalEngine | None
 
     def to_dict(self) -> dict[str, Any]:
         """What `streamfold run --json` prints."""
@@ -73,7 +78,19 @@ class Result:
     @cached_property
     def rules(self) -> dict[str, list[str]]:
         """Each model that is a single tree, as IF-THEN rules."""
-        return self._read_rules()
+        return self._engine.rules() if self._engine else {}
+
+    @cached_property
+    def models(self) -> dict[str, "TrainedModel"]:
+        """Each trained model, by its SPEC, as `streamfold.load` would give it."""
+        from streamfold.estimators.trained_model import load
+
+        if self._engine is None:
+            raise StreamfoldError("A job on Flink gives its models only if it has `save` set.")
+        # Through files, so that each model has an entity history of its own to go on with.
+        with tempfile.TemporaryDirectory() as folder:
+            self._engine.save(Path(folder))
+            return {spec: load(folder, spec) for spec in self._engine.plan.job.models}
 
     def plot(self, metric: str = "accuracy", form: str = "window") -> "Figure":
         """Plot the learning curves.

@@ -23,3 +23,9 @@ ID_BYTES = 1_000
 WEIGHT = 1e9
 # How much of a rejected record is kept.
 REJECTION_BYTES = 1 << 16
+# In one HTTP request.
+REQUEST_BYTES = 4 << 20
+REQUEST_SAMPLES = 1_000
+EXPLAINED_SAMPLES = 16
+# In one explanation.
+FEATURES_EXPLAINED = 5

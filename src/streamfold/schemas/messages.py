@@ -36,3 +36,25 @@ class Prediction(msgspec.Struct, kw_only=True):
     predicted: str | None = msgspec.field(name="class")
     # Every class that had appeared in the stream by then.
     probabilities: dict[str, float]
+
+
+class Effect(msgspec.Struct):
+    """How far one feature moved the predicted class's probability: its Shapley value."""
+
+    feature: str
+    value: float | str | None  # null for text
+    effect: float
+
+
+class ExplainedPrediction(Prediction, kw_only=True):
+    """A prediction, with the features that moved it most, the largest effect first."""
+
+    explanation: list[Effect]
+
+
+class RequestError(msgspec.Struct):
+    """Why an HTTP request was refused. `index` is the sample's place in a list, from 0."""
+
+    error: str
+    column: str | None = None
+    index: int | None = None

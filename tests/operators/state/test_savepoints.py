@@ -33,7 +33,7 @@ def test_its_models_open_without_pickle_and_still_predict(release, tmp_path, mon
     unseen = rows(STOPPED_AT, STOPPED_AT + 200)
     assert len(paths) == 4
     for path in paths:
-        model = Predictor(SavedModel(path))
+        model = Predictor.of_saved(SavedModel(path))
         (block,) = open_frame(unseen.drop("label"), Job(source="-"), model.schema).blocks()
         predicted = [model.classes[code] for code in model.predict(block).predicted]
         assert (unseen["label"] == predicted).mean() > 0.8, path.name
