@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from llvmlite import ir
 from numba import types
 
 from streamfold.compiled.numba_internals import cgutils, populate_array
@@ -47,3 +48,18 @@ def on_stack(_: Any, length: Any, kind: Any) -> Any:
         return _view_at(context, builder, result, address, [args[0]])
 
     return result(length, kind), emit
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, offset: Any) -> Any:
+    """Start loading the cache line at a byte offset in an array. Any offset is harmless."""
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
+        data = context.make_array(array)(context, builder, args[0]).data
+        start, word = builder.bitcast(data, context.get_value_type(types.voidptr)), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [start.type, word, word, word])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        # A read of data, to be kept in every level of the cache.
+        builder.call(function, [builder.gep(start, [args[1]]), word(0), word(3), word(1)])
+
+    return types.none(array, types.intp), emit
