@@ -53,3 +53,11 @@ def test_merchants_are_learnt_after_more_have_come_than_the_dictionary_holds():
     assert late.counts.excess_categories == {}
     at_first = early.models["logistic"].window.accuracy
     assert late.models["logistic"].window.accuracy > at_first - 0.02 > 0.6
+
+
+@pytest.mark.parametrize("nulls", [2, 70_000])
+def test_the_unlabelled_class_is_never_the_positive_one_by_default(nulls):
+    labels = [None] * nulls + ["fraud", None]
+    frame = pl.DataFrame({"x": np.random.default_rng(1).random(len(labels)), "y": labels})
+    report = evaluate(frame, "majority", target="y", unlabelled="genuine").report
+    assert (report.classes, report.positive) == (["genuine", "fraud"], "fraud")
