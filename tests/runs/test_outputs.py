@@ -61,8 +61,9 @@ def test_a_full_disk_leaves_the_scores_and_every_older_output(tmp_path):
     before = {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
     command = "run in.csv --model majority --model knn --json"
     command += " --predictions p.csv --rejected r.jsonl --save models"
+    # Without -B, the limit would cut short the bytecode that Python caches.
     done = subprocess.run(
-        [sys.executable, "-m", "streamfold", *command.split()],
+        [sys.executable, "-B", "-m", "streamfold", *command.split()],
         capture_output=True,
         text=True,
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, 10_000)),

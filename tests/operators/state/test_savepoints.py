@@ -49,8 +49,11 @@ def test_its_job_goes_on_at_another_parallelism(release, tmp_path, kafka, flink_
     assert (report.run, report.samples) == (expected["run"], 2 * STOPPED_AT)
     assert (report.counts.pending, report.counts.unmatched_labels) == (LAG, 0)
     assert len(rig.last_by_key(job.predictions)) == STOPPED_AT, "it read old samples again"
-    for spec, unbroken in rig.locally(job).models.items():
+    local = rig.locally(job)
+    for spec, unbroken in local.models.items():
         resumed = report.models[spec]
-        assert [fold.tested for fold in resumed.folds] == [fold.tested for fold in unbroken.folds]
+        # The first release scored the samples of the warm-up too.
+        tested = [sum(fold.tested for fold in each.folds) for each in (resumed, unbroken)]
+        assert tested == [2 * STOPPED_AT - LAG, 2 * STOPPED_AT - LAG - local.counts.warm_up]
         # Not equal, as a later release may learn a little differently from the one that began.
         assert resumed.accuracy == pytest.approx(unbroken.accuracy, abs=0.02)
