@@ -21,10 +21,12 @@ from streamfold.schemas.job import Job
 from streamfold.schemas.security import Credentials, KafkaSecurity
 from streamfold.streams.formats.registry_schema import RegisteredSchema, id_of
 from streamfold.streams.kafka.address import parse_topic
+from streamfold.streams.kafka.backlog import find_backlogs
 from streamfold.streams.kafka.reader import read_topic
 from streamfold.streams.kafka.records import infer_schema
 from streamfold.streams.kafka.registry import Registry, RegistryDownError
 from streamfold.streams.kafka.source import open_topic
+from streamfold.streams.kafka.topic_schema import topic_schema
 from streamfold.streams.kafka.writer import TopicWriter
 from tests.cluster.tools import refusal, streamfold
 from tests.operators import rig
@@ -137,9 +139,10 @@ def test_every_format_gives_the_scores_of_plain_json(kind, topic, registry, expe
 
 def test_the_local_engine_waits_for_a_registry_that_is_down(topic, registry, caplog):
     write(topic, records_in("avro", registry, topic))
+    schema = topic_schema(job := job_on(topic, registry, bounded=True), wait=False)
     with (
         Gateway(registry) as gateway,
-        open_topic(job_on(topic, gateway.url, bounded=True)) as source,
+        open_topic(replace(job, schema_registry=gateway.url), schema, find_backlogs(job)) as source,
     ):
         with gateway.stopped():
             assert source.poll(set(), 60) == []

@@ -10,18 +10,13 @@ from streamfold.schemas.blocks import Origins, PackedBlock
 from streamfold.schemas.features import Schema
 from streamfold.schemas.job import Job
 from streamfold.schemas.launch import Backlog
-from streamfold.streams.kafka.address import check_topics, parse_topic
-from streamfold.streams.kafka.backlog import find_backlogs, require_samples
+from streamfold.streams.kafka.address import parse_topic
 from streamfold.streams.kafka.connection import Connection
 from streamfold.streams.kafka.consumers import BulkConsumer, Records
-from streamfold.streams.kafka.merge import Merger, reached
 from streamfold.streams.kafka.reader import TopicReader
 from streamfold.streams.kafka.records import RecordFormat, parse_records
 from streamfold.streams.kafka.registry import RETRY_SECONDS, RegistryDownError, report_outage
-from streamfold.streams.kafka.topic_schema import topic_schema
 
-_WAIT_SECONDS = 0.05
-_IDLE_SECONDS = 0.5
 _COMMIT_SECONDS = 5
 
 
@@ -50,24 +45,6 @@ class TopicSource:
     def topic_ids(self) -> dict[bool, str]:
         """Give the id of each topic, by whether it holds labels, as of the last poll."""
         return {from_labels: reader.topic_id for from_labels, reader in self._readers.items()}
-
-    def blocks(self) -> Iterator[PackedBlock | None]:
-        """Yield the records in merged order, and None each time the input has stayed idle."""
-        merger = Merger(self._backlogs, self._job.lateness)
-        active_at, wait = time.monotonic(), 0.0
-        while self.unfinished:
-            polled = self.poll(merger.ahead(), wait)
-            now, wait = time.monotonic(), 0.0 if polled else _WAIT_SECONDS
-            for block, origins in polled:
-                yield from merger.add(block, reached(origins), now)
-            released = merger.tick(now)
-            yield from released
-            if polled or released:
-                active_at = time.monotonic()
-            elif now - active_at > _IDLE_SECONDS:
-                active_at = now
-                yield None
-        yield from merger.finish()
 
     def progress(self) -> float | None:
         if not self._job.bounded:
@@ -117,14 +94,8 @@ class TopicSource:
 
 
 @contextmanager
-def open_topic(
-    job: Job, schema: Schema | None = None, backlogs: Sequence[Backlog] = ()
-) -> Iterator[TopicSource]:
-    """Open the job's topics at the starts of `backlogs`, or else at the job's `start`."""
-    check_topics(job)
-    if not backlogs:
-        require_samples(job, backlogs := find_backlogs(job))
-    schema = schema or topic_schema(job, wait=True)
+def open_topic(job: Job, schema: Schema, backlogs: Sequence[Backlog]) -> Iterator[TopicSource]:
+    """Open the job's topics at the starts of `backlogs`."""
     with ExitStack() as stack:
         readers = {}
         for from_labels, url in ((False, job.source), (True, job.labels)):
