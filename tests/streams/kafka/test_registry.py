@@ -173,9 +173,9 @@ def test_flink_gives_those_scores_through_an_outage(
             running.report_where(lambda report: report.samples == 2500)
             with gateway.stopped():
                 write(topic, records[2500:], keys=keys[2500:])
-                time.sleep(3)
-                if not any(kind in ("json", "debezium-json") for kind in kinds):
-                    assert running.report().samples == 2500
+                if kinds not in (["json"], ["debezium-json"]):
+                    log = flink_cluster.taskmanagers[0].log
+                    running.until(lambda: f"{gateway.url} does not answer" in log.read_text())
             report = running.report_where(lambda report: report.samples == COUNT)
             assert (scores(report), report.rejected, running.failures) == (expected, 1, [])
             running.until(lambda: len(read_topic(job.predictions)) == COUNT)

@@ -42,10 +42,6 @@ class TopicSource:
     def unfinished(self) -> bool:
         return bool(self._undecoded) or any(reader.unfinished for reader in self._readers.values())
 
-    def topic_ids(self) -> dict[bool, str]:
-        """Give the id of each topic, by whether it holds labels, as of the last poll."""
-        return {from_labels: reader.topic_id for from_labels, reader in self._readers.items()}
-
     def progress(self) -> float | None:
         if not self._job.bounded:
             return None
