@@ -6,6 +6,8 @@ import re
 import msgspec
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from streamfold.evaluation.reporting.points import point_of
 from streamfold.evaluation.reporting.rejections import RejectionGroups
@@ -20,7 +22,7 @@ from streamfold.schemas.limits import MODELS
 from streamfold.schemas.messages import Rejection
 from streamfold.schemas.reports import Alert, FeatureRanking, Report
 from streamfold.schemas.trimming import encode_within
-from tests.evaluation.harness import binary, right_by_chance, scored
+from tests.evaluation.harness import binary, learnt, plan_for, right_by_chance, scored
 
 
 def finished(reports):
@@ -110,6 +112,30 @@ def test_a_rare_class_leads_the_tables_and_gets_operating_points(capsys):
     ]
     print_result(report)
     assert re.search(r"model +average precision +window +precision", capsys.readouterr().out)
+
+
+@settings(max_examples=12, deadline=None)
+@given(
+    st.sampled_from([1, 3, 150, 5000]),
+    st.sampled_from([1, 2, 12, 130]),
+    st.sampled_from(["prequential", "holdout", "chunks", "cross:k=2", "split:k=3,test=all"]),
+    st.sampled_from([None, "1", "never"]),
+    st.sampled_from([None, "auc", "precision", "brier"]),
+    st.sampled_from([0, 4000]),
+)
+def test_any_run_has_a_page(samples, classes, validation, positive, rank_by, delay):
+    draws = np.random.default_rng(samples)
+    y = np.minimum(draws.geometric(2 / (classes + 1), samples) - 1, classes - 1)
+    plan = plan_for(
+        models=("majority", "no-change"),
+        **{"validation": validation, "positive": positive, "rank_by": rank_by, "delay": delay},
+    )
+    curves, report = finished(learnt(plan, np.zeros(samples), y))
+    page = render_report(curves, report, {})
+    assert report.verdict in html.unescape(page)
+    assert not re.search(r"\b(nan|inf|None)\b", page)
+    assert msgspec.json.decode(msgspec.json.encode(report), type=Report) == report
+    print_result(report)
 
 
 def test_no_two_lines_look_alike():
