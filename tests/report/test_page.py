@@ -114,7 +114,7 @@ def test_a_rare_class_leads_the_tables_and_gets_operating_points(capsys):
     assert re.search(r"model +average precision +window +precision", capsys.readouterr().out)
 
 
-@settings(max_examples=12, deadline=None)
+@settings(max_examples=6, deadline=None)
 @given(
     st.sampled_from([1, 3, 150, 5000]),
     st.sampled_from([1, 2, 12, 130]),

@@ -33,7 +33,6 @@ from streamfold.schemas.blocks import (
     VotedBlock,
     VoteSum,
 )
-from streamfold.schemas.codec import decode, encode
 from streamfold.schemas.ragged import take_ragged
 from streamfold.schemas.reports import ModelSize
 
@@ -42,14 +41,8 @@ class Scored(NamedTuple):
     reports: list[LazyReport]
     predictions: list[Predictions]
 
-    @property
-    def readings(self) -> list[LazyReport]:
-        return self.reports
-
 
 class Scorer:
-    """Scores blocks in their order, whatever the order in which the shards answer."""
-
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
         retention = Retention.of(plan.job.window, plan.job.fading, plan.folds)
@@ -60,24 +53,9 @@ class Scorer:
         self._monitors = {spec: BaselineMonitor(spec, list(BASELINES)) for spec in self._scorers}
         self._comparisons = ComparisonTracker(plan.job, plan.scheme, plan.follows_leader)
         self._setup = setup_of(plan.job, plan.schema)
-        self._next = 0
-        self._answers: defaultdict[int, list[VotedBlock]] = defaultdict(list)
-
-    def process(self, voted: VotedBlock) -> Scored:
-        self._answers[voted.number].append(voted)
-        scored = Scored([], [])
-        while (answers := self._answers.get(self._next)) and len(answers) == answers[0].voters:
-            del self._answers[self._next]
-            self._next += 1
-            block = self.score(answers)
-            scored.reports.extend(block.reports)
-            scored.predictions.extend(block.predictions)
-        return scored
 
     def state(self) -> State:
         return {
-            "next": self._next,
-            "answers": [encode(voted) for block in self._answers.values() for voted in block],
             "models": {spec: scorer.state() for spec, scorer in self._scorers.items()},
             "monitors": {spec: monitor.state() for spec, monitor in self._monitors.items()},
             "comparisons": self._comparisons.state(),
@@ -85,10 +63,6 @@ class Scorer:
 
     def restore(self, state: State) -> None:
         """A model that the state lacks starts from nothing; one that the plan lacks is dropped."""
-        self._next = state["next"]
-        for stored in state["answers"]:
-            voted = decode(stored, VotedBlock)
-            self._answers[voted.number].append(voted)
         for spec in self._scorers.keys() & state["models"].keys():
             self._scorers[spec].restore(state["models"][spec])
         for spec in self._monitors.keys() & state["monitors"].keys():

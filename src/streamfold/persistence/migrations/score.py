@@ -15,7 +15,7 @@ def upgrade_score(state: State) -> State:
         }
         for spec, model in state["models"].items()
     }
-    return state | {"models": models, "comparisons": None, "monitors": {}}
+    return {"models": models, "comparisons": None, "monitors": {}}
 
 
 def _upgrade_fold(fold: State) -> State:
