@@ -158,6 +158,8 @@ class AccuracyUpdated(Lockstep[AccuracyOptions]):
         stored.require(
             chunk["samples"] < self.options.chunk and chunk["number"] < 2**62, "the chunk"
         )
-        stored.require(chunk["candidate"] < len(scores.weights), "the candidate")
-        stored.require(np.isclose(scores.weights.sum(), 1), "the members' weights")
+        stored.require(
+            chunk["candidate"] <= min(self.options.members, chunk["number"]), "the candidate"
+        )
+        stored.require(abs(scores.weights.sum() - 1) < 1e-9, "the members' weights")
         stored.require(np.isclose(scores.classes.sum(), chunk["weight"]), "the classes' weights")

@@ -9,16 +9,17 @@ from typing import Annotated, ClassVar, NamedTuple, TypeAlias
 import numpy as np
 from msgspec import Meta
 
-from streamfold.compiled import inline, kernel, signed
+from streamfold.compiled import inline, kernel, signed, unsigned
+from streamfold.compiled.views import on_stack
 from streamfold.learners.base import LearnerContext, Names
 from streamfold.learners.common.adwin import ADWIN, checked_windows, empty_window, error_rose
 from streamfold.learners.ensembles.members import Members, Rate, Seed
-from streamfold.learners.ensembles.weights import bootstrap_count
+from streamfold.learners.ensembles.weights import poisson_table, tabled_count
 from streamfold.learners.trees.calls import Arrays, unpack_events, unpack_tree
 from streamfold.learners.trees.core import TreeLearner
 from streamfold.learners.trees.growth import clear, is_due, move, try_split
 from streamfold.learners.trees.layout import DRIFTED, ROOT, Tree, pause_for
-from streamfold.learners.trees.leaves import visit, vote_at
+from streamfold.learners.trees.leaves import BATCH, Vote, find_batch, visit, vote_at
 from streamfold.learners.trees.merits import Path
 from streamfold.learners.trees.nodes import Example, example_at, find_leaf
 from streamfold.learners.trees.outliers import screen
@@ -47,7 +48,7 @@ _PROGRESS = np.dtype(
 class _Member(NamedTuple):
     progress: Record  # _PROGRESS
     windows: Records  # ADWIN, for the warning and the drift
-    rate: float
+    poisson: Floats  # the distribution function of a sample's count
     warning: float
     drift: float
     patches: bool  # features are drawn once for each tree, not for each leaf
@@ -58,32 +59,48 @@ def _run(
     arrays: Arrays, member: _Member, block: Arrays, votes: Floats, start: int, voted: int
 ) -> tuple[int, int, int]:
     tree, events = unpack_tree(arrays), unpack_events(block)
-    progress = member.progress
-    for row in range(start, len(events.weight)):
-        example, predict = example_at(events, row), events.predict[row]
-        if not (predict | (example.weight > 0)):
-            continue
-        reason = pause_for(tree, example.label, 2)
-        if reason:
-            return row, voted, reason
-        sample, numbers, label, weight, _ = screen(tree, example)
-        count = bootstrap_count(member.rate, tree.params.key, events.sample[row])
-        vote_weight = predict * ((progress.right + 1) / (progress.tested + 1)) ** _SHARPNESS
-        has_background, wrong = (weight > 0) & (progress.newest > progress.active), False
-        for root in range(ROOT, _BACKGROUND + has_background):
-            tree_id = progress.active if root == ROOT else progress.newest
-            draw = tree_id if member.patches else 2 * events.sample[row] + root
-            index = find_leaf(tree.nodes, root, sample)
-            leaf, example = tree.stats[index], Example(sample, numbers, label, weight * count, draw)
-            predicted = visit(tree, leaf, example, vote_at(votes, voted, vote_weight))
-            if is_due(leaf, tree.params.grace):
-                try_split(tree, index, Path(sample, root, signed(0)))
-            if root == ROOT:
-                vote_weight, wrong = 0.0, predicted != label
-        voted += predict
-        if weight > 0 and _adapt(tree, member, wrong):
-            return row + 1, voted, DRIFTED
-    return len(events.weight), voted, pause_for(tree, 0, 0)
+    rows, buffer = len(events.weight), on_stack(BATCH, np.int32)
+    for first in range(start, rows, BATCH):
+        found = buffer[: rows - first]
+        find_batch(tree, events, first, found)
+        for place in range(len(found)):
+            if not found[place]:
+                continue
+            row = first + place
+            example, predict = example_at(events, row), events.predict[unsigned(row)]
+            reason = pause_for(tree, example.label, 2)
+            if reason:
+                return row, voted, reason
+            accuracy = (member.progress.right + 1) / (member.progress.tested + 1)
+            vote = vote_at(votes, voted, predict * accuracy**_SHARPNESS)
+            voted += predict
+            number, node = events.sample[unsigned(row)], signed(found[place])
+            wrong = _is_wrong(tree, member, screen(tree, example), number, node, vote)
+            if example.weight > 0 and _adapt(tree, member, wrong):
+                return row + 1, voted, DRIFTED
+    return rows, voted, pause_for(tree, 0, 0)
+
+
+@inline
+def _is_wrong(
+    tree: Tree, member: _Member, example: Example, number: int, node: int, vote: Vote
+) -> bool:
+    """Let the active tree vote, from a node on the sample's path, and both trees learn."""
+    sample, numbers, label, weight, _ = example
+    progress, wrong = member.progress, False
+    has_background = (weight > 0) & (progress.newest > progress.active)
+    weight *= tabled_count(member.poisson, tree.params.key, number)
+    for root in range(ROOT, _BACKGROUND + has_background):
+        tree_id = progress.active if root == ROOT else progress.newest
+        draw = tree_id if member.patches else 2 * number + root
+        index = find_leaf(tree.nodes, node, sample)
+        leaf = tree.stats[unsigned(index)]
+        predicted = visit(tree, leaf, Example(sample, numbers, label, weight, draw), vote)
+        if is_due(leaf, tree.params.grace):
+            try_split(tree, index, Path(sample, root, signed(0)))
+        if root == ROOT:
+            node, vote, wrong = signed(_BACKGROUND), Vote(vote.votes, 0.0), predicted != label
+    return wrong
 
 
 @inline
@@ -152,7 +169,7 @@ class AdaptiveRandomForest(TreeLearner[ForestOptions]):
         self._member = _Member(
             progress=new_record(_PROGRESS),
             windows=np.zeros(2, ADWIN),
-            rate=options.rate,
+            poisson=poisson_table(options.rate),
             warning=options.warning,
             drift=options.drift,
             patches=self.patches,

@@ -66,12 +66,13 @@ def reachable_nodes(
 def checked_tree(state: State, new: Tree, roots: int) -> Tree:
     """Return an untrained tree with the stored arrays in the place of its own."""
     nodes = stored.array(state, "nodes", NODE, (None,))
-    ranges = new.ranges if state["ranges"] is None else state["ranges"]
+    # A tree of the first release has none.
+    if state["ranges"] is not None:
+        new.ranges[:] = stored.array(state, "ranges", RANGES, new.ranges.shape)
     tree = new._replace(
         nodes=nodes,
         stats=stored.array(state, "stats", STATS, (len(nodes),)),
         heap=stored.array(state, "heap", np.int64, (None, WORDS_PER_LINE)),
-        ranges=stored.array({"ranges": ranges}, "ranges", RANGES, (len(new.ranges),)),
         node_pool=stored.array(state, "node_pool", POOL, (1,)).copy()[0],
         heap_pool=stored.array(state, "heap_pool", POOL, (1,)).copy()[0],
         counters=checked_records(state, "counters", COUNTERS, 1, 0, 2**62).copy()[0],

@@ -36,8 +36,8 @@ from streamfold.learners.trees.layout import (
     ROOT,
     SCRATCH_ROWS,
     STATS,
-    WORDS_PER_LINE,
     Tree,
+    aligned_zeros,
     chunk_count,
     class_width,
 )
@@ -69,7 +69,7 @@ class TreeLearner(Learner[Settings]):
         self.tree = tree = Tree(
             nodes=np.zeros(32, NODE),
             stats=np.zeros(32, STATS),
-            heap=_new_heap(256),
+            heap=aligned_zeros(256),
             scratch=np.zeros((SCRATCH_ROWS, 0)),
             ranges=new_ranges(context.shape.numeric),
             node_pool=new_record(POOL),
@@ -153,7 +153,7 @@ class TreeLearner(Learner[Settings]):
     def _grow_heap(self, lines: int) -> None:
         used = int(self.tree.heap_pool["used"]) + 1
         if used + lines > len(self.tree.heap):
-            heap = _new_heap(used * 3 // 2 + 2 * lines)
+            heap = aligned_zeros(used * 3 // 2 + 2 * lines)
             heap[:used] = self.tree.heap[:used]
             self.tree = self.tree._replace(heap=heap)
 
@@ -186,7 +186,7 @@ class TreeLearner(Learner[Settings]):
             tree = tree._replace(nodes=grown(tree.nodes, shape), stats=grown(tree.stats, shape))
         width = max(numeric + nominal, classes) + LANES
         if width > tree.scratch.shape[1]:
-            tree = tree._replace(scratch=_new_heap(SCRATCH_ROWS, width).view(np.float64))
+            tree = tree._replace(scratch=aligned_zeros(SCRATCH_ROWS, width).view(np.float64))
         self.tree, self.arrays = tree, pack_tree(tree)
 
     def state(self) -> State:
@@ -223,14 +223,6 @@ class TreeLearner(Learner[Settings]):
         stats = self.tree.stats[index]
         block = self.tree.heap[stats["classes"] :]
         return np.frombuffer(block, CLASS, stats["width"])["weight"].astype(np.float64)
-
-
-def _new_heap(lines: int, words: int = WORDS_PER_LINE) -> Longs:
-    """Allocate zeros, in rows that each start on a cache line."""
-    words += -words % WORDS_PER_LINE
-    spare = np.zeros(lines * words + WORDS_PER_LINE, np.int64)
-    start = -spare.__array_interface__["data"][0] % LINE // spare.itemsize
-    return spare[start : start + lines * words].reshape(lines, words)
 
 
 @cache

@@ -47,6 +47,7 @@ _UNSEEN = 1e-30
 _FIRST_DEVIATION = 0.1
 # A range of whole numbers up to this wide is taken to be discrete.
 _LEVELS = 20
+_SHORT = 3  # chunks
 
 
 @inline
@@ -191,8 +192,14 @@ def peak_density(
         if not complete:
             values = load(tree.scratch[VALUES], number * LANES)
             precision = where(values == values, precision, 1.0)
-        product, exponent = split_exponent(product * precision)
-        exponents += exponent
+        # A long product is rescaled only now and then, as each step would wait for that.
+        if chunks > _SHORT:
+            precision, exponent = split_exponent(precision)
+            exponents += exponent
+        product *= precision
+        if chunks <= _SHORT or number % 64 == 63 or number == chunks - 1:
+            product, exponent = split_exponent(product)
+            exponents += exponent
     return math.sqrt(lane_product(product)), 0.5 * lane_sum(exponents)
 
 

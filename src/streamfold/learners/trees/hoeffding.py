@@ -13,15 +13,13 @@ from streamfold.learners.trees.calls import Arrays, unpack_events, unpack_tree
 from streamfold.learners.trees.core import TreeLearner
 from streamfold.learners.trees.growth import is_due, try_split
 from streamfold.learners.trees.layout import ROOT, pause_for
-from streamfold.learners.trees.leaves import visit, vote_at
+from streamfold.learners.trees.leaves import BATCH, find_batch, visit, vote_at
 from streamfold.learners.trees.merits import Path
-from streamfold.learners.trees.nodes import example_at, find_leaf, find_leaves
+from streamfold.learners.trees.nodes import example_at, find_leaf
 from streamfold.learners.trees.outliers import screen
 from streamfold.learners.trees.tree_options import Smoothing, TreeOptions
 from streamfold.schemas.arrays import Floats
 from streamfold.schemas.spec import Options
-
-_BATCH = 64
 
 
 @kernel
@@ -29,13 +27,10 @@ def _run(
     arrays: Arrays, block: Arrays, votes: Floats, start: int, voted: int
 ) -> tuple[int, int, int]:
     tree, events = unpack_tree(arrays), unpack_events(block)
-    rows, pending = len(events.weight), on_stack(_BATCH, np.int32)
-    for first in range(start, rows, _BATCH):
-        found = on_stack(_BATCH, np.int32)[: rows - first]
-        for place in range(len(found)):
-            at = unsigned(first + place)
-            found[place] = ROOT * (events.predict[at] | (events.weight[at] > 0))
-        find_leaves(tree.nodes, events.rows, first, found, pending)
+    rows, buffer = len(events.weight), on_stack(BATCH, np.int32)
+    for first in range(start, rows, BATCH):
+        found = buffer[: rows - first]
+        find_batch(tree, events, first, found)
         for place in range(len(found)):
             if not found[place]:
                 continue

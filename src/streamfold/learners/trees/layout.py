@@ -150,6 +150,14 @@ class LoopSizes(NamedTuple):
 DONE, NEEDS_RESERVE, NEEDS_REVIEW, DRIFTED = range(4)
 
 
+def aligned_zeros(lines: int, words: int = WORDS_PER_LINE) -> Longs:
+    """Allocate zeros, in rows that each start on a cache line."""
+    words += -words % WORDS_PER_LINE
+    spare = np.zeros(lines * words + WORDS_PER_LINE, np.int64)
+    start = -spare.__array_interface__["data"][0] % LINE // spare.itemsize
+    return spare[start : start + lines * words].reshape(lines, words)
+
+
 @inline
 def live_bytes(tree: Tree) -> int:
     return int(tree.heap_pool.live * LINE + tree.node_pool.live * NODE_BYTES)

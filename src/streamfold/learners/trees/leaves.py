@@ -10,6 +10,7 @@ from streamfold.compiled.random import below
 from streamfold.compiled.simd import (
     LANES,
     first_lane,
+    lane,
     lane_maximum,
     lane_numbers,
     lane_sum,
@@ -20,7 +21,7 @@ from streamfold.compiled.simd import (
     where,
     wide,
 )
-from streamfold.compiled.views import view
+from streamfold.compiled.views import on_stack, prefetch, view
 from streamfold.learners.trees.category_counts import (
     TABLE_BYTES,
     category_odds,
@@ -43,9 +44,11 @@ from streamfold.learners.trees.layout import (
     BAYES,
     CLASS_BYTES,
     FRESH,
+    LINE,
     LOGS,
     MAJORITY,
     ODDS,
+    ROOT,
     VALUES,
     LoopSizes,
     Tree,
@@ -56,14 +59,17 @@ from streamfold.learners.trees.layout import (
     resize,
     resize_observer,
 )
-from streamfold.learners.trees.nodes import Example
+from streamfold.learners.trees.nodes import Example, find_leaves
 from streamfold.learners.trees.observers import release_ancestor
 from streamfold.learners.trees.pool import Record
-from streamfold.schemas.arrays import Floats
-from streamfold.schemas.blocks import MISSING
+from streamfold.schemas.arrays import Floats, Ints
+from streamfold.schemas.blocks import MISSING, Events
 
 # Purposes of the draws that choose a leaf's features: this one and those above it.
 _SUBSPACE = 1_000
+BATCH = 64
+# A heap with fewer lines than this stays in the processor's caches.
+_CACHED_LINES = 4000
 _TINY = 1e-300
 # An ancestor's lead is capped, so that a leaf that has overtaken it soon stands alone.
 _MOST_LEAD = 3
@@ -79,6 +85,27 @@ class Vote(NamedTuple):
 @inline
 def vote_at(votes: Floats, row: int, weight: float) -> Vote:
     return Vote(view(votes, row * votes.strides[0], (votes.shape[1],), np.float64), weight)
+
+
+@inline
+def find_batch(tree: Tree, events: Events, first: int, found: Ints) -> None:
+    """Find the leaves of up to BATCH rows from `first` on; 0 for a row with nothing to do."""
+    for place in range(len(found)):
+        at = unsigned(first + place)
+        found[place] = ROOT * (events.predict[at] | (events.weight[at] > 0))
+    find_leaves(tree.nodes, events.rows, first, found, on_stack(BATCH, np.int32))
+    if tree.heap_pool.live > _CACHED_LINES:
+        # Each load below needs the one before it, so the batch takes them in turn.
+        for index in found:
+            prefetch(tree.stats, index * tree.stats.itemsize)
+            prefetch(tree.stats, index * tree.stats.itemsize + LINE)
+        for index in found:
+            prefetch(tree.heap, tree.stats[unsigned(index)].classes * LINE)
+        for index in found:
+            stats = tree.stats[unsigned(index)]
+            for entry in classes_of(tree, stats)[:2]:
+                for line in range(min(2 * chunk_count(stats.numeric), 4)):
+                    prefetch(tree.heap, (entry.gaussians + line) * LINE)
 
 
 @inline
@@ -113,10 +140,7 @@ def visit(tree: Tree, leaf: Record, example: Example, vote: Vote) -> int:
 def _predict_by_ancestor(tree: Tree, leaf: Record, example: Example, vote: Vote) -> int:
     stats = tree.stats[leaf.ancestor]
     loops = loop_sizes(stats)
-    best, total = _bayes(tree, stats, loops, read(tree, stats, loops, example))
-    if vote.weight > 0:
-        _vote_odds(tree, loops.width, vote.weight / max(total, _TINY), vote.votes)
-    return best
+    return _bayes(tree, stats, loops, read(tree, stats, loops, example), vote)
 
 
 @inline
@@ -127,15 +151,16 @@ def _visit(
     leaves, active = tree.params.leaves, prepared or leaf.status == ACTIVE
     majority = bayes = signed(leaf.top_class if leaf.weight > 0 else MISSING)
     complete = read(tree, leaf, loops, example)
-    by_bayes, total = False, 0.0
-    if active and leaves != MAJORITY:
-        bayes, total = _bayes(tree, leaf, loops, complete)
-        by_bayes = (leaves == BAYES) | (leaf.bayes_lead >= 0)
-    if vote.weight > 0:
-        if by_bayes:
-            _vote_odds(tree, loops.width, vote.weight / max(total, _TINY), vote.votes)
-        elif majority != MISSING:
-            _vote_weights(tree, leaf, loops.width, vote)
+    uses_bayes = active and leaves != MAJORITY
+    by_bayes = uses_bayes and (leaves == BAYES) | (leaf.bayes_lead >= 0)
+    if uses_bayes:
+        own = Vote(vote.votes, vote.weight * by_bayes)
+        if prepared:
+            bayes = _bayes_of_two(tree, leaf, loops, complete, own)
+        else:
+            bayes = _bayes(tree, leaf, loops, complete, own)
+    if vote.weight > 0 and not by_bayes and majority != MISSING:
+        _vote_weights(tree, leaf, loops.width, vote)
     if example.weight > 0:
         lead = signed(bayes == example.label) - signed(majority == example.label)
         leaf.bayes_lead += example.weight * lead
@@ -158,10 +183,10 @@ def read(tree: Tree, stats: Record, loops: LoopSizes, example: Example) -> bool:
 
 
 @inline
-def _bayes(tree: Tree, stats: Record, loops: LoopSizes, complete: bool) -> tuple[int, float]:
-    """Put P(class, sample), up to a factor, in the ODDS row. Returns the best class, and the sum.
+def _bayes(tree: Tree, stats: Record, loops: LoopSizes, complete: bool, vote: Vote) -> int:
+    """Vote by Bayes' rule, and return the best class.
 
-    Each is first worked out as odds × e^log, so that none underflows before the largest is known.
+    P(class, sample) is first worked out as odds × e^log, so that it cannot underflow too soon.
     """
     classes, largest = classes_of(tree, stats), wide(-np.inf)
     for chunk in range(chunk_count(loops.width)):
@@ -171,9 +196,9 @@ def _bayes(tree: Tree, stats: Record, loops: LoopSizes, complete: bool) -> tuple
         for offset in range(min(loops.width, LANES)):
             entry = classes[unsigned(first + offset)]
             if entry.observed > 0:
-                density, log = number_density(tree, stats, loops.chunks, entry, complete)
+                joint, log = _numeric_joint(tree, stats, loops, entry, complete)
                 here = lane_numbers(odds) == offset
-                class_odds = where(here, wide(entry.weight * density), class_odds)
+                class_odds = where(here, wide(joint), class_odds)
                 class_logs = where(here, wide(log), class_logs)
         store(tree.scratch[ODDS], first, odds * class_odds)
         store(tree.scratch[LOGS], first, logs + class_logs)
@@ -187,14 +212,44 @@ def _bayes(tree: Tree, stats: Record, loops: LoopSizes, complete: bool) -> tuple
         top = lane_maximum(odds)
         best = first + first_lane(odds == top) if top > best_odds else best
         best_odds = max(best_odds, top)
-    return best, lane_sum(sums)
+    if vote.weight > 0:
+        scale, classes_coded = vote.weight / max(lane_sum(sums), _TINY), len(vote.votes)
+        for first in range(0, loops.width, LANES):
+            odds = load(tree.scratch[ODDS], first) * scale
+            store_first(vote.votes, first, classes_coded - first, odds)
+    return best
 
 
 @inline
-def _vote_odds(tree: Tree, width: int, scale: float, votes: Floats) -> None:
-    for chunk in range(chunk_count(width)):
-        first = chunk * LANES
-        store_first(votes, first, len(votes) - first, load(tree.scratch[ODDS], first) * scale)
+def _bayes_of_two(tree: Tree, stats: Record, loops: LoopSizes, complete: bool, vote: Vote) -> int:
+    """Give the result of `_bayes` for two classes, in fewer steps that wait for each other."""
+    classes = classes_of(tree, stats)
+    first, first_log = _numeric_joint(tree, stats, loops, classes[0], complete)
+    second, second_log = _numeric_joint(tree, stats, loops, classes[1], complete)
+    if stats.nominal:
+        odds, logs = category_odds(tree, stats, 2, 0)
+        first, first_log = lane(odds, 0) * first, lane(logs, 0) + first_log
+        second, second_log = lane(odds, 1) * second, lane(logs, 1) + second_log
+    lesser, first_leads = exp(-abs(first_log - second_log)), first_log >= second_log
+    first *= where(first_leads, 1.0, lesser)
+    second *= where(first_leads, lesser, 1.0)
+    if vote.weight > 0 and len(vote.votes):
+        scale = vote.weight / max(first + second, _TINY)
+        # If only one class has been coded, the second store overwrites the first.
+        vote.votes[unsigned(len(vote.votes) > 1)] = second * scale
+        vote.votes[0] = first * scale
+    return signed(second > first)
+
+
+@inline
+def _numeric_joint(
+    tree: Tree, stats: Record, loops: LoopSizes, entry: Record, complete: bool
+) -> tuple[float, float]:
+    """Compute a class's weight times its density, as (m, l), for m × e^l."""
+    if entry.observed > 0:
+        density, log = number_density(tree, stats, loops.chunks, entry, complete)
+        return entry.weight * density, log
+    return 0.0, -np.inf
 
 
 @inline

@@ -15,10 +15,11 @@ import math
 
 import numpy as np
 
-from streamfold.compiled import inline, kernel, routine
+from streamfold.compiled import inline, kernel, routine, unsigned
 from streamfold.compiled.simd import (
     LANES,
-    lane_maximum,
+    Lanes,
+    first_lane,
     load,
     load_first,
     maximum,
@@ -27,8 +28,9 @@ from streamfold.compiled.simd import (
     where,
     wide,
 )
+from streamfold.compiled.views import prefetch
 from streamfold.learners.trees.gaussians import forget_feature, position_of, refresh_peak
-from streamfold.learners.trees.layout import CLIPPED, Tree, chunk_count, classes_of
+from streamfold.learners.trees.layout import CLIPPED, Tree, aligned_zeros, chunk_count, classes_of
 from streamfold.learners.trees.nodes import Example
 from streamfold.learners.trees.pool import Record, Records
 from streamfold.schemas.arrays import Floats
@@ -48,10 +50,12 @@ _FIELDS = (
     "outlier_class",  # their class plus 1, or _ALL if they had several
     "restart",  # the class plus 1 whose Gaussians are to restart, or _ALL, or 0
 )
-# Four features.
-RANGES = np.dtype([(name, "f8", LANES) for name in _FIELDS])
+# Four features, in whole cache lines. Most samples read only the first.
+RANGES = np.dtype([(name, "f8", LANES) for name in (*_FIELDS, "padding")])
 
 _ALL = -1.0
+# This is the first pass over a block, so it asks for the bytes this far ahead.
+_AHEAD = 4096
 _FENCE = 5.0
 # An outlier is read as this many widths outside the range, so that it stays the most extreme value.
 _MARGIN = 0.5
@@ -64,7 +68,7 @@ _FACTOR, _PERIODS = 10.0, 3
 
 
 def new_ranges(numeric: int) -> Records:
-    ranges = np.zeros(chunk_count(numeric), RANGES)
+    ranges = aligned_zeros(chunk_count(numeric), RANGES.itemsize // 8).view(RANGES)[:, 0]
     ranges["low"] = ranges["period_low"] = np.inf
     ranges["high"] = ranges["period_high"] = -np.inf
     return ranges
@@ -74,13 +78,16 @@ def new_ranges(numeric: int) -> Records:
 def screen(tree: Tree, example: Example) -> Example:
     """Clip an example's outliers. If it has weight, count it as trained and update the ranges."""
     numbers, counters, excess = example.numbers, tree.counters, wide(0.0)
-    for index in range(len(tree.ranges)):
-        chunk, at = tree.ranges[index], index * LANES
-        values = load_first(numbers, at, len(numbers) - at)
-        excess = maximum(values - load(chunk.high, 0), excess)
-        excess = maximum(load(chunk.low, 0) - values, excess)
+    last = len(tree.ranges) - 1
+    for index in range(last):
+        prefetch(numbers, index * 8 * LANES + _AHEAD)
+        values = load(numbers, index * LANES)
+        excess = maximum(_outside(tree.ranges[unsigned(index)], values), excess)
+    if last >= 0:
+        values = load_first(numbers, last * LANES, len(numbers) - last * LANES)
+        excess = maximum(_outside(tree.ranges[unsigned(last)], values), excess)
     trains = example.weight > 0
-    if lane_maximum(excess) > 0 and _clip(tree, numbers, example.label, trains):
+    if first_lane(excess > 0) < LANES and _clip(tree, numbers, example.label, trains):
         numbers = tree.scratch[CLIPPED][: len(numbers)]
     if trains:
         counters.trained += 1
@@ -99,7 +106,7 @@ def _clip(tree: Tree, numbers: Floats, label: int, trains: bool) -> bool:
         chunk, first = tree.ranges[index], index * LANES
         values = load_first(numbers, first, len(numbers) - first)
         store(clipped, first, values)
-        if lane_maximum(maximum(_outside(chunk, values), 0.0)) == 0:
+        if first_lane(_outside(chunk, values) > 0) == LANES:
             continue
         for at in range(LANES):
             value, low, high = clipped[first + at], chunk.low[at], chunk.high[at]
@@ -121,9 +128,8 @@ def _clip(tree: Tree, numbers: Floats, label: int, trains: bool) -> bool:
 
 
 @inline
-def _outside(chunk: Record, values: Floats) -> Floats:
-    distance: Floats = maximum(values - load(chunk.high, 0), load(chunk.low, 0) - values)
-    return distance
+def _outside(chunk: Record, values: Lanes) -> Lanes:
+    return maximum(values - load(chunk.high, 0), load(chunk.low, 0) - values)
 
 
 @inline
@@ -160,7 +166,7 @@ def _sample(tree: Tree, numbers: Floats) -> None:
         store(chunk.sampled, 0, sampled)
         store(chunk.period_low, 0, minimum(values, load(chunk.period_low, 0)))
         store(chunk.period_high, 0, maximum(values, load(chunk.period_high, 0)))
-        if lane_maximum(sampled) >= _PERIOD:
+        if first_lane(sampled >= _PERIOD) < LANES:
             for at in range(LANES):
                 if chunk.sampled[at] >= _PERIOD:
                     counters.restarts += _end_period(chunk, at, is_mixed)
