@@ -32,6 +32,7 @@ _SAMPLE_COUNTS = [10**power for power in range(1, 9)]
 _DEFAULT_DURATIONS = [milliseconds(text) for text in ("1h", "1d", "7d")]
 _DEFAULT_SAMPLE_COUNTS = [1000, 10_000, 100_000]
 _FEWEST_ROWS = 100
+_EVENTS_IN_MIDDLE_SCALE = 3
 # Up to this many numeric columns get a mean at every scale. More get the longest only.
 _FEW_NUMBERS = 2
 _MOST_NUMBERS = 32
@@ -163,7 +164,7 @@ def _standard_set(
 
 
 def _scales(entity: str, schema: Schema, table: Table | None, rows: Longs) -> list[int]:
-    """Choose three time scales, the shortest near the usual gap between an entity's events."""
+    """Choose three time scales, from the usual gap between an entity's events."""
     default = _DEFAULT_SAMPLE_COUNTS if schema.time is None else _DEFAULT_DURATIONS
     if schema.entities:
         counts = (
@@ -194,8 +195,10 @@ def _samples_between(keys: Longs) -> float:
 
 
 def _from_ladder(ladder: Sequence[int], gap: float) -> list[int]:
-    first = min(int(np.searchsorted(ladder, gap)), len(ladder) - 3)
-    return list(ladder[first : first + 3])
+    middle = int(
+        np.clip(np.searchsorted(ladder, _EVENTS_IN_MIDDLE_SCALE * gap), 1, len(ladder) - 2)
+    )
+    return list(ladder[middle - 1 : middle + 2])
 
 
 def _rated_classes(schema: Schema, job: Job, table: Table | None, rows: Longs) -> list[str | None]:
