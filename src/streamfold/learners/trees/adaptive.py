@@ -2,7 +2,7 @@
 
 import math
 
-from streamfold.compiled import inline, kernel, routine, signed
+from streamfold.compiled import inline, kernel, signed
 from streamfold.learners.common.adwin import error_rate, error_rose
 from streamfold.learners.trees.calls import Arrays, unpack_events, unpack_tree
 from streamfold.learners.trees.core import TreeLearner
@@ -42,7 +42,7 @@ def _run(
         if reason:
             return row, voted, reason
         example = screen(tree, example)
-        wrong = _is_wrong(tree, leaf, signed(0), example, vote_at(votes, voted, 1.0 * predict))
+        wrong = _leaf_errs(tree, leaf, signed(0), example, vote_at(votes, voted, 1.0 * predict))
         voted += predict
         if example.weight > 0:
             index = ROOT
@@ -53,8 +53,8 @@ def _run(
     return len(events.weight), voted, pause_for(tree, 0, 0)
 
 
-@routine
-def _is_wrong(tree: Tree, index: int, fork: int, example: Example, vote: Vote) -> bool:
+@inline
+def _leaf_errs(tree: Tree, index: int, fork: int, example: Example, vote: Vote) -> bool:
     """Let a leaf predict, learn and split, and tell whether it was wrong."""
     leaf = tree.stats[index]
     predicted = visit(tree, leaf, example, vote)
@@ -80,7 +80,7 @@ def _monitor(
     alternate = signed(stats.alternate)
     leaf = find_leaf(tree.nodes, alternate, example.sample)
     other = detector_of(tree, tree.stats[alternate])
-    error_rose(other, _is_wrong(tree, leaf, index, example, vote_at(votes, 0, 0.0)), drift)
+    error_rose(other, _leaf_errs(tree, leaf, index, example, vote_at(votes, 0, 0.0)), drift)
     outcome = _compare(window, other)
     if outcome:
         stats.alternate = 0

@@ -1,7 +1,7 @@
 """The base class of the Hoeffding trees. It owns the arrays, and grows them for the kernels."""
 
 from abc import abstractmethod
-from functools import cache
+from functools import cache, lru_cache
 from typing import ClassVar, get_args
 
 import numpy as np
@@ -36,6 +36,7 @@ from streamfold.learners.trees.layout import (
     ROOT,
     SCRATCH_ROWS,
     STATS,
+    WORDS_PER_LINE,
     Tree,
     aligned_zeros,
     chunk_count,
@@ -54,6 +55,7 @@ from streamfold.schemas.reports import ModelSize
 
 # The arrays grow by half at a time and keep freed blocks, so they are larger than what is in use.
 _SLACK = 2
+_LEAST_LINES = 256
 
 
 class TreeLearner(Learner[Settings]):
@@ -67,9 +69,9 @@ class TreeLearner(Learner[Settings]):
         super().__init__(options, context)
         self.growth = self.tree_options()
         self.tree = tree = Tree(
-            nodes=np.zeros(32, NODE),
-            stats=np.zeros(32, STATS),
-            heap=aligned_zeros(256),
+            nodes=np.zeros(64, NODE),
+            stats=np.zeros(64, STATS),
+            heap=np.zeros((1, WORDS_PER_LINE), np.int64),
             scratch=np.zeros((SCRATCH_ROWS, 0)),
             ranges=new_ranges(context.shape.numeric),
             node_pool=new_record(POOL),
@@ -121,24 +123,10 @@ class TreeLearner(Learner[Settings]):
         return np.array(drifts, np.int64) if drifts else NO_DRIFTS
 
     def _review(self) -> None:
-        counters = self.tree.counters
-        if counters["restarts"]:
-            self._restart_features()
-        if (
-            counters["trained"] >= counters["review_at"]
-            or used_bytes(self.tree) > counters["ceiling"]
-        ):
+        if not self.tree.counters["restarts"]:
             self.keep_to_budget()
-
-    def _restart_features(self) -> None:
-        restarts, stats = self.tree.ranges["restart"], self.tree.stats
-        # Each class of each node may need a block to count what it has seen of each feature.
-        lines = chunk_count(self.context.shape.numeric) * SEEN_BYTES * 9 // 8 // LINE + 2
-        self._grow_heap(lines * int(stats["width"][stats["numeric"] > 0].sum()))
-        for feature in np.flatnonzero(restarts).tolist():
-            restart_gaussians(self.tree, feature, restarts.flat[feature])
-        restarts[:] = self.tree.counters["restarts"] = 0
-        self._reserve()
+        elif lines := restart_gaussians(self.arrays):
+            self._reserve(lines)
 
     def keep_to_budget(self) -> None:
         for index in large_tables(self.tree).tolist():
@@ -150,44 +138,32 @@ class TreeLearner(Learner[Settings]):
                 drop_poor_features(self.tree, index)
         review(self.tree)
 
-    def _grow_heap(self, lines: int) -> None:
-        used = int(self.tree.heap_pool["used"]) + 1
-        if used + lines > len(self.tree.heap):
-            heap = aligned_zeros(used * 3 // 2 + 2 * lines)
-            heap[:used] = self.tree.heap[:used]
-            self.tree = self.tree._replace(heap=heap)
-
-    def _reserve(self) -> None:
+    def _reserve(self, more_lines: int = 0) -> None:
         """Grow the arrays to hold the most that the next sample can allocate."""
-        tree, (numeric, nominal, _) = self.tree, self.context.shape
-        reserve, quota = tree.reserve, int(tree.params["quota"])
-        classes = class_width(int(max(reserve["label"] + 1, tree.counters["classes"])))
-        slots = 2 * int(tree.counters["slots"]) + 8 * nominal
-        # A sample may widen a node's tables, double them, and split on the largest.
-        tables = min(4 * table_bytes(slots, classes), 4 * quota)
-        tables += 2 * nominal * (table_bytes(2, classes) + TABLE_BYTES + LINE)
-        gaussians = (numeric // LANES + 1) * (GAUSSIANS_BYTES + SEEN_BYTES + 2 * COLUMNS_BYTES)
-        branches = 2 + min(2 * slots, quota // NODE_BYTES)
-        counts = min(branches * classes * CLASS.itemsize, quota) + 3 * classes * CLASS.itemsize
-        # Dropping features moves the Gaussians of every class.
-        moved = classes if self.growth.drop_poor else 1
-        size = tables + moved * (gaussians + 4 * LINE) + counts + 2 * ADWIN.itemsize
-        # The pool rounds sizes up by as much as an eighth.
-        lines, nodes = size * 9 // 8 // LINE + 8, branches * 9 // 8 + 2
-        reserve["classes"], reserve["slots"] = classes, slots
-        reserve["lines"], reserve["nodes"] = lines, nodes
+        tree, shape = self.tree, self.context.shape
+        reserve, counters = tree.reserve, tree.counters
+        label, visits = int(reserve["label"]), max(int(reserve["visits"]), 1)
+        classes = class_width(max(label + 1, int(counters["classes"])))
+        # A power of two with room to spare, so that this is seldom called again.
+        slots = 1 << max(int(counters["slots"]), 16 * shape.nominal).bit_length()
+        quota, drops = int(tree.params["quota"]), self.growth.drop_poor
+        lines, nodes = _most_allocated(shape, classes, slots, quota, drops)
+        reserve.base[0] = classes, slots, lines, nodes, label, visits
 
-        visits = max(int(reserve["visits"]), 1)
-        self._grow_heap(visits * lines)
-        tree = self.tree
+        used, wanted = int(tree.heap_pool["used"]) + 1, visits * lines + more_lines
+        if used + wanted > len(tree.heap):
+            heap = aligned_zeros(used * 3 // 2 + 2 * wanted + _LEAST_LINES)
+            heap[:used] = tree.heap[:used]
+            tree = tree._replace(heap=heap)
         used = int(tree.node_pool["used"]) + 1
         if used + visits * nodes > len(tree.nodes):
-            shape = (used * 3 // 2 + 2 * visits * nodes,)
-            tree = tree._replace(nodes=grown(tree.nodes, shape), stats=grown(tree.stats, shape))
-        width = max(numeric + nominal, classes) + LANES
+            rows = (used * 3 // 2 + 2 * visits * nodes,)
+            tree = tree._replace(nodes=grown(tree.nodes, rows), stats=grown(tree.stats, rows))
+        width = max(shape.numeric + shape.nominal, classes) + LANES
         if width > tree.scratch.shape[1]:
             tree = tree._replace(scratch=aligned_zeros(SCRATCH_ROWS, width).view(np.float64))
-        self.tree, self.arrays = tree, pack_tree(tree)
+        if tree is not self.tree:
+            self.tree, self.arrays = tree, pack_tree(tree)
 
     def state(self) -> State:
         tree = self.tree
@@ -208,6 +184,7 @@ class TreeLearner(Learner[Settings]):
         counters = self.tree.counters
         kept = counters["ceiling"] if counters["nodes"] == self.roots else 0
         counters["ceiling"] = max(self.tree.params["budget"], used_bytes(self.tree), kept)
+        self.arrays = pack_tree(self.tree)
         self._reserve()
 
     def size(self) -> ModelSize:
@@ -223,6 +200,25 @@ class TreeLearner(Learner[Settings]):
         stats = self.tree.stats[index]
         block = self.tree.heap[stats["classes"] :]
         return np.frombuffer(block, CLASS, stats["width"])["weight"].astype(np.float64)
+
+
+@lru_cache(256)
+def _most_allocated(
+    shape: Shape, classes: int, slots: int, quota: int, drops: bool
+) -> tuple[int, int]:
+    """Bound the lines and nodes that one sample allocates at a node of up to this size."""
+    # It may widen the node's tables, double them, and split on the largest.
+    slots = 2 * slots
+    tables = min(2 * table_bytes(slots, classes), 4 * quota)
+    tables += 2 * shape.nominal * (table_bytes(2, classes) + TABLE_BYTES + LINE)
+    gaussians = (shape.numeric // LANES + 1) * (GAUSSIANS_BYTES + SEEN_BYTES + 2 * COLUMNS_BYTES)
+    branches = 2 + min(slots, quota // NODE_BYTES)
+    counts = min(branches * classes * CLASS.itemsize, quota) + 3 * classes * CLASS.itemsize
+    # Dropping features moves the Gaussians of every class.
+    moved = classes if drops else 1
+    size = tables + moved * (gaussians + 4 * LINE) + counts + 2 * ADWIN.itemsize
+    # The pool rounds sizes up by as much as an eighth.
+    return size * 9 // 8 // LINE + 8, branches * 9 // 8 + 2
 
 
 @cache

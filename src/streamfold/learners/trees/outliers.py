@@ -29,10 +29,23 @@ from streamfold.compiled.simd import (
     wide,
 )
 from streamfold.compiled.views import prefetch
-from streamfold.learners.trees.gaussians import forget_feature, position_of, refresh_peak
-from streamfold.learners.trees.layout import CLIPPED, Tree, aligned_zeros, chunk_count, classes_of
+from streamfold.learners.trees.calls import Arrays, unpack_tree
+from streamfold.learners.trees.gaussians import (
+    SEEN_BYTES,
+    forget_feature,
+    position_of,
+    refresh_peak,
+)
+from streamfold.learners.trees.layout import (
+    CLIPPED,
+    LINE,
+    Tree,
+    aligned_zeros,
+    chunk_count,
+    classes_of,
+)
 from streamfold.learners.trees.nodes import Example
-from streamfold.learners.trees.pool import Record, Records
+from streamfold.learners.trees.pool import Record, Records, size_class
 from streamfold.schemas.arrays import Floats
 
 _FIELDS = (
@@ -199,13 +212,24 @@ def _end_period(chunk: Record, at: int, is_mixed: bool) -> bool:
 
 
 @kernel
-def restart_gaussians(tree: Tree, feature: int, restart: float) -> None:
-    """Make every node forget a feature, for the classes that a value of `restart` names."""
-    for index in range(tree.node_pool.used + 1):
-        stats = tree.stats[index]
-        position = position_of(tree, stats, feature)
-        for label in range(stats.width if position >= 0 else 0):
-            entry = classes_of(tree, stats)[label]
-            if entry.gaussians and (restart == _ALL or restart == label + 1):
-                forget_feature(tree, stats, entry, position)
-                refresh_peak(tree, stats, chunk_count(stats.numeric), entry)
+def restart_gaussians(arrays: Arrays) -> int:
+    """Make the restarts that have been noted. If the heap is too short, return the lines needed."""
+    tree, lines = unpack_tree(arrays), 0
+    nodes = tree.stats[: tree.node_pool.used + 1]
+    # Each class of each node may need a block to count what it has seen of each feature.
+    for stats in nodes:
+        lines += stats.width * size_class(-(-chunk_count(stats.numeric) * SEEN_BYTES // LINE))[1]
+    if tree.heap_pool.used + lines >= len(tree.heap):
+        return lines
+    for feature in range(len(tree.ranges) * LANES):
+        restarts = tree.ranges[feature // LANES].restart
+        restart, restarts[feature % LANES] = restarts[feature % LANES], 0.0
+        for stats in nodes[: len(nodes) if restart else 0]:
+            position = position_of(tree, stats, feature)
+            for label in range(stats.width if position >= 0 else 0):
+                entry = classes_of(tree, stats)[label]
+                if entry.gaussians and (restart == _ALL or restart == label + 1):
+                    forget_feature(tree, stats, entry, position)
+                    refresh_peak(tree, stats, chunk_count(stats.numeric), entry)
+    tree.counters.restarts = 0
+    return 0
