@@ -4,6 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta
 
+from streamfold.learners.catalog import Model
 from streamfold.learners.stack.stacking import (
     StackingOptions,
     StackLearner,
@@ -29,28 +30,29 @@ class Auto(StackLearner[AutoOptions]):
 
     @classmethod
     def choose_members(cls, options: AutoOptions, shape: Shape) -> list[StackMember]:
-        def member(name: str, spec: str, window: int = 0, **others: object) -> StackMember:
-            model = member_model(spec.format(min(window, options.window)))
-            return StackMember(name, model, **others)  # type: ignore[arg-type]
+        def model(spec: str, window: int = 0) -> Model:
+            return member_model(spec.format(min(window, options.window)))
 
-        members = [member("logistic", "logistic"), member("no-change", "no-change", share=0)]
+        members = [
+            StackMember("logistic", model("logistic"), weight=4 if shape.text else 0.1),
+            StackMember("no-change", model("no-change"), weight=0, share=0),
+        ]
         if shape.text:
-            members += [member("multinomial-nb", "multinomial-nb", reads_numbers=False)]
+            bayes = model("multinomial-nb")
+            members.append(StackMember("multinomial-nb", bayes, weight=4, reads_numbers=False))
         if not (features := shape.numeric + shape.nominal):
             return members
+        boosting = model("window-boosting:window={}", options.window)
+        short_forest = model("window-forest:window={},trees=12,split=3,age=true", 1000)
         neighbours = min(max(_NEIGHBOUR_VALUES // features, 200), 5000)
         return [
             # Its probabilities are sound even where they are small.
-            member(
-                "window-boosting", "window-boosting:window={}", options.window, floor=1e-3, share=4
-            ),
-            member("window-forest", "window-forest:window={}", 30_000, share=4),
-            member(
-                "short window-forest", "window-forest:window={},trees=12,split=3,age=true", 1000
-            ),
-            member("knn", "knn:window={},k=8", neighbours, share=0),
-            member("short knn", "knn:window={}", neighbours // 10, share=0),
-            member("mlp", "mlp"),
+            StackMember("window-boosting", boosting, weight=6, floor=1e-3, share=4),
+            StackMember("window-forest", model("window-forest:window={}", 30_000), 2.8, share=4),
+            StackMember("short window-forest", short_forest, weight=0.3),
+            StackMember("knn", model("knn:window={},k=8", neighbours), weight=0.6, share=0),
+            StackMember("short knn", model("knn:window={}", neighbours // 10), weight=0, share=0),
+            StackMember("mlp", model("mlp"), weight=0.3),
             *members,
         ]
 

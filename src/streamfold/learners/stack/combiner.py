@@ -17,19 +17,23 @@ from streamfold.schemas.arrays import Flags, Floats, State
 
 # Only the first classes have a bias, since a step costs the square of the number of parameters.
 BIASED_CLASSES = 8
-# The Hessian starts as this multiple of the identity, and never fades below it.
+# The precision of a Gaussian prior round the first weights. It stays as the Hessian fades.
 _PRIOR = 5.0
-# It reflects about this many samples, and at most this share of all so far: early members are poor.
+# The Hessian reflects about this many samples, and at most this share of all so far, since the
+# members were poor at first.
 _HORIZON, _LONGEST_SHARE = 10_000, 0.25
 # It is factored anew this often, and after each of the first samples.
 _FACTORING, _FIRST_SAMPLES = 8, 200
 # What is left of a member's recent loss after a sample.
 _RECENT = 0.98
 _MOST_RELATIVE_WEIGHT = 1000.0
+# A late label counts by the share of their samples that the members had when they voted, to this
+# power. Otherwise the stack would correct faults that the members have since mended themselves.
+_STALENESS = 24
 # A class that is less likely than this is left out of the Hessian.
 _NEGLIGIBLE = 1e-4
 
-_COUNTS = np.dtype([("steps", "i8"), ("classes", "i8"), ("mean_weight", "f8")])
+_COUNTS = np.dtype([("trained", "i8"), ("steps", "i8"), ("classes", "i8"), ("mean_weight", "f8")])
 
 
 class Combiner(NamedTuple):
@@ -42,6 +46,7 @@ class Combiner(NamedTuple):
     factor: Floats  # the Hessian's Cholesky factor, with the reciprocals of its diagonal
     losses: Floats  # [members]: recent Brier scores, summed
     floors: Floats  # [inputs]
+    first_weights: Floats  # [inputs]
     # Working space.
     votes: NDArray[np.float32]  # [inputs, room for classes]: probabilities for the sample in hand
     logs: Floats  # the same shape
@@ -49,16 +54,18 @@ class Combiner(NamedTuple):
     vectors: Floats  # [3, parameters]
 
 
-def new_combiner(floors: list[float]) -> Combiner:
+def new_combiner(floors: list[float], weights: list[float]) -> Combiner:
     inputs, size = len(floors), len(floors) + BIASED_CLASSES
+    first_weights = np.array(weights) / math.fsum(weights)
     combiner = Combiner(
         np.zeros(1, _COUNTS),
         np.zeros(limits.CLASSES, np.bool_),
-        np.r_[np.full(inputs, 1 / inputs), np.zeros(BIASED_CLASSES)],
+        np.r_[first_weights, np.zeros(BIASED_CLASSES)],
         np.eye(size) * _PRIOR,
         np.eye(size) / math.sqrt(_PRIOR),
         np.zeros(inputs - 1),
         np.array(floors),
+        first_weights,
         *(np.zeros((0, 0), np.float32), np.zeros((0, 0)), np.zeros(0), np.zeros((3, size))),
     )
     return with_room(combiner, 2)
@@ -75,13 +82,14 @@ _STORED = ("known", "parameters", "hessian", "factor", "losses")
 
 
 def combiner_state(combiner: Combiner) -> State:
-    counts = {name: combiner.counts[name].item() for name in ("steps", "classes", "mean_weight")}
+    counts = {name: combiner.counts[name].item() for name in _COUNTS.names or ()}
     return counts | {name: getattr(combiner, name) for name in _STORED}
 
 
 def restore_combiner(combiner: Combiner, state: State) -> None:
     classes = stored.integer(state, "classes", high=limits.CLASSES)
-    combiner.counts[0] = (stored.integer(state, "steps"), classes, state["mean_weight"])
+    trained, steps = (stored.integer(state, name) for name in ("trained", "steps"))
+    combiner.counts[0] = (trained, steps, classes, state["mean_weight"])
     for name in _STORED:
         ours = getattr(combiner, name)
         ours[:] = stored.array(state, name, ours.dtype, ours.shape, -1e100, 1e100)
@@ -158,9 +166,8 @@ def _add_curvature(combiner: Combiner, truth: int, weight: float, size: int) -> 
 
 
 @inline
-def _fade_and_factor(combiner: Combiner, size: int, samples: int) -> None:
+def _fade_and_factor(combiner: Combiner, size: int, lost: float) -> None:
     hessian, factor = combiner.hessian, combiner.factor
-    lost = samples / min(max(combiner.counts[0].steps * _LONGEST_SHARE, 50.0), _HORIZON)
     for row in range(size):
         for column in range(row + 1):
             hessian[row, column] += lost * (_PRIOR * (row == column) - hessian[row, column])
@@ -174,8 +181,11 @@ def _fade_and_factor(combiner: Combiner, size: int, samples: int) -> None:
 
 
 @routine
-def step(combiner: Combiner, truth: int, weight: float) -> None:
-    """Learn from the votes in hand, which `combine` has just been run on."""
+def step(combiner: Combiner, truth: int, weight: float, trained_then: int) -> None:
+    """Learn from the votes in hand, which `combine` has just been run on.
+
+    The members had learnt `trained_then` samples when they voted.
+    """
     counts, factor, solved = combiner.counts[0], combiner.factor, combiner.vectors[0]
     counts.steps += 1
     # Weights count relative to their recent mean, which one huge weight can move only so far.
@@ -188,12 +198,19 @@ def step(combiner: Combiner, truth: int, weight: float) -> None:
         for vote in combiner.votes[member, : counts.classes]:
             loss += vote * vote
         combiner.losses[member] = _RECENT * combiner.losses[member] + min(weight, 1.0) * loss
+    weight *= min(trained_then / max(counts.trained, 1), 1.0) ** _STALENESS
 
     size = len(combiner.floors) + min(counts.classes, BIASED_CLASSES)
     _add_curvature(combiner, truth, weight, size)
+    fading = 1.0 / min(max(counts.steps * _LONGEST_SHARE, 50.0), _HORIZON)
+    for row in range(size):
+        solved[row] *= weight
+    for member in range(len(combiner.floors)):
+        gap = combiner.first_weights[member] - combiner.parameters[member]
+        solved[member] += fading * _PRIOR * gap
     interval = 1 if counts.steps <= _FIRST_SAMPLES else _FACTORING
     if counts.steps % interval == 0:
-        _fade_and_factor(combiner, size, interval)
+        _fade_and_factor(combiner, size, interval * fading)
     reach = 0.0
     for row in range(size):
         rest = solved[row]
@@ -202,7 +219,7 @@ def step(combiner: Combiner, truth: int, weight: float) -> None:
         solved[row] = rest * factor[row, row]
         reach += solved[row] * solved[row]
     # The loss curves by at most a quarter, so a step of this length cannot overshoot.
-    length = weight / (1.0 + 0.25 * weight * reach)
+    length = 1.0 / (1.0 + 0.25 * reach / max(weight, 1e-3))
     for row in range(size - 1, -1, -1):
         part = solved[row] * factor[row, row]
         combiner.parameters[row] += length * part

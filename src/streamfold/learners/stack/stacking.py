@@ -29,6 +29,7 @@ from streamfold.learners.stack.waiting_votes import (
     laid_out,
     may_take,
     most_places,
+    no_waiting,
     place_bytes,
     restored_waiting,
     waiting_state,
@@ -52,6 +53,7 @@ member_model = cache(resolve_model)
 class StackMember(NamedTuple):
     name: str
     model: Model
+    weight: float = 1.0  # at first, relative to the others
     floor: float = FLOOR
     share: int = 1  # of the memory that is left when all have their least
     reads_numbers: bool = True
@@ -80,8 +82,9 @@ class StackLearner(Learner[AnyOptions]):
         # The waiting votes get one share.
         self._share = spare // (1 + sum(member.share for member in self.members))
         self.units_of = [self._new_units(number) for number in range(len(self.members))]
-        self.combiner = new_combiner([member.floor for member in self.members] + [FLOOR])
-        self._waiting = Waiting(np.full(1, FREE), self.combiner.votes[None].copy())
+        floors = [member.floor for member in self.members] + [FLOOR]
+        self.combiner = new_combiner(floors, [member.weight for member in self.members] + [0.0])
+        self._waiting = no_waiting(1, *self.combiner.votes.shape)
 
     @classmethod
     @abstractmethod
@@ -232,15 +235,16 @@ def _run(
             voted += 1
         # Before any label the members have no votes, and so there is nothing to learn from.
         if waits and counts.classes and may_take(waiting, sample, key):
-            waiting.samples[place] = sample
+            waiting.samples[place], waiting.trained[place] = sample, counts.trained
             _copy(combiner.votes, waiting.votes[place])
         if trains:
-            in_hand = events.arrives[row]
+            in_hand, trained_then = events.arrives[row], counts.trained
             if not in_hand and waiting.samples[place] == sample:
-                waiting.samples[place], in_hand = FREE, True
+                waiting.samples[place], in_hand, trained_then = FREE, True, waiting.trained[place]
                 _copy(waiting.votes[place], combiner.votes)
                 combine(combiner)
             if in_hand and combiner.known[label]:
-                step(combiner, label, events.weight[row])
+                step(combiner, label, events.weight[row], trained_then)
+            counts.trained += 1
             combiner.known[label], counts.classes = True, max(counts.classes, label + 1)
     return len(events.sample), asked, voted

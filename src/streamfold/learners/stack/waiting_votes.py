@@ -23,11 +23,17 @@ _LEAST_CHANCE = 1 / 32
 
 class Waiting(NamedTuple):
     samples: Longs  # [places]
+    trained: Longs  # [places]: the samples that the members had learnt when they voted
     votes: NDArray[np.float32]  # [places, inputs, room for classes]
 
 
+def no_waiting(places: int, inputs: int, classes: int) -> Waiting:
+    votes = np.zeros((places, inputs, classes), np.float32)
+    return Waiting(np.full(places, FREE), np.zeros(places, np.int64), votes)
+
+
 def place_bytes(inputs: int, classes: int) -> int:
-    return 8 + 4 * inputs * classes
+    return 16 + 4 * inputs * classes
 
 
 def most_places(memory: int, inputs: int, classes: int) -> int:
@@ -42,7 +48,8 @@ def laid_out(waiting: Waiting, places: int, classes: int) -> Waiting:
     taken = taken[np.argsort(waiting.samples[taken], kind="stable")]
     targets, first = np.unique(waiting.samples[taken] % places, return_index=True)
     _, inputs, had = waiting.votes.shape
-    table = Waiting(np.full(places, FREE), np.zeros((places, inputs, classes), np.float32))
+    table = no_waiting(places, inputs, classes)
+    table.trained[targets] = waiting.trained[taken[first]]
     table.samples[targets] = waiting.samples[taken[first]]
     table.votes[targets, :, :had] = waiting.votes[taken[first]]
     return table
@@ -50,13 +57,15 @@ def laid_out(waiting: Waiting, places: int, classes: int) -> Waiting:
 
 def waiting_state(waiting: Waiting) -> State:
     taken = waiting.samples != FREE
-    return {"places": len(taken), "samples": waiting.samples[taken], "votes": waiting.votes[taken]}
+    return {"places": len(taken)} | {name: part[taken] for name, part in waiting._asdict().items()}
 
 
 def restored_waiting(state: State, inputs: int, classes: int, most: int) -> Waiting:
     samples = stored.array(state, "samples", np.int64, (None,), 0)
     votes = stored.array(state, "votes", np.float32, (len(samples), inputs, classes), 0, 2)
-    return laid_out(Waiting(samples, votes), min(stored.integer(state, "places", 1), most), classes)
+    trained = stored.array(state, "trained", np.int64, samples.shape, 0)
+    places = min(stored.integer(state, "places", 1), most)
+    return laid_out(Waiting(samples, trained, votes), places, classes)
 
 
 @inline

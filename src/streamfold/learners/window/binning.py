@@ -17,7 +17,7 @@ from streamfold.schemas.arrays import Bytes, Floats, Ints, Longs, State, grown
 # A histogram joins this many neighbouring bins, from an offset that differs from tree to tree.
 JOINED = 4
 MOST_BINS = 256 - 2 * JOINED
-_MOST_SORTED_ROWS = 1 << 15
+_LEAST_SORTED_ROWS, _MOST_SORTED_ROWS = 1000, 1 << 15
 # A category needs this many rows for a bin, or its place in the order would give their class away.
 _LEAST_CATEGORY_ROWS = 5
 # Rows of the overall mean that are added to each category's own.
@@ -49,7 +49,7 @@ def binned_table(
     """Choose bins that suit these rows, and bin them."""
     rows, features = values.shape
     edges, ranks = np.full((features, 256), np.inf), np.tile(np.arange(256), (features, 1))
-    spaced = values[:: rows // _MOST_SORTED_ROWS + 1, :numeric]
+    spaced = values[_rows_for_thresholds(labels), :numeric]
     _choose_thresholds(np.sort(np.ascontiguousarray(spaced.T)), edges)
     if features > numeric:
         # Any number for each class orders two classes alike, and more classes anew each time.
@@ -90,6 +90,15 @@ def restored_table(state: State, features: int, classes: int) -> BinnedTable:
         labels,
         stored.array(state, "weights", np.float64, labels.shape, 0, 1e100),
     )
+
+
+def _rows_for_thresholds(labels: Ints) -> Longs:
+    """Choose rows with fewer of a class that makes up nearly all, so that the others get bins."""
+    common = labels == np.bincount(labels, minlength=1).argmax()
+    others, rest = np.flatnonzero(~common), np.flatnonzero(common)
+    rows = np.r_[others, rest[:: max(len(rest) // max(2 * len(others), _LEAST_SORTED_ROWS), 1)]]
+    spaced: Longs = rows[:: len(rows) // _MOST_SORTED_ROWS + 1]
+    return spaced
 
 
 def _order_categories(column: Floats, targets: Floats) -> tuple[Floats, Longs]:
