@@ -26,7 +26,8 @@ from streamfold.schemas.arrays import Bytes, Floats, grown
 Singles = NDArray[np.float32]
 
 _LARGEST_STEP = 5.0
-_LEAST_HESSIAN = 1.0
+# A leaf needs this Hessian, or where one class makes up nearly all, that of this many samples.
+_LEAST_HESSIAN, _LEAST_ROWS = 1.0, 20
 _LEAST_SAMPLED, MOST_SAMPLED = 1000, 8000
 # A tree draws the share of the features that it may use, from this to all.
 _LEAST_FEATURE_SHARE = 0.3
@@ -268,6 +269,9 @@ def add_tree(generation: Generation, work: Workspace, plan: Any, key: int) -> No
     _softmax(work, rows)
     count = _sample_rows(table, work, rows, key)
     _gather(table, work, count, key)
+    rarity = 1.0
+    for share in generation.shares:
+        rarity = min(rarity, 1.0 - share + 1e-9)
     search = HistogramSearch(
         work.gradients,
         work.histograms,
@@ -276,7 +280,7 @@ def add_tree(generation: Generation, work: Workspace, plan: Any, key: int) -> No
         plan.numeric,
         below(JOINED, key, 0, _OFFSET_DRAW),
         plan.l2,
-        min(_LEAST_HESSIAN, rows / 100),
+        min(_LEAST_HESSIAN, rows / 100, _LEAST_ROWS * rarity),
     )
     leaves = grow(find_best_splits, search, work.growth, work.sampled_bins, count, nodes, 0, 1)
     for leaf in range(leaves):

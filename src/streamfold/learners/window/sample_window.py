@@ -65,6 +65,13 @@ def rows_within(window: SampleWindow, samples: int) -> int:
     return min(max(int(np.count_nonzero(stands_for.cumsum() <= samples)), 1), rows_in(window))
 
 
+def mean_weight(window: SampleWindow, rows: int) -> float:
+    """Return the mean weight that the latest rows came with, before any thinning."""
+    places = _latest_places(window, rows)
+    total = float((window.weights[places] / np.maximum(window.stands_for[places], 1)).sum())
+    return max(total / len(places), 1e-300) if len(places) else 1.0
+
+
 def _latest_places(window: SampleWindow, rows: int) -> Longs:
     kept = count_of(window, "kept")
     return np.arange(kept - min(rows, rows_in(window)), kept) % max(len(window.labels), 1)

@@ -1,5 +1,6 @@
 """Gradient boosted trees over a window. One generation votes while the next is grown."""
 
+import math
 from typing import Annotated
 
 import numpy as np
@@ -41,6 +42,7 @@ from streamfold.learners.window.generations import (
 from streamfold.learners.window.histogram_splits import HISTOGRAM_CELLS
 from streamfold.learners.window.sample_window import (
     count_of,
+    mean_weight,
     restored_window,
     rows_within,
     window_row_bytes,
@@ -143,13 +145,11 @@ class WindowBoosting(WindowLearner[WindowBoostingOptions]):
     def _new_generation(self, rows: int) -> Generation:
         options, classes = self.options, count_of(self.window, "classes")
         table = self.latest_table(rows)
-        self._plan["unit"] = unit = max(table.weights.mean(), 1e-300) if rows else 1.0
+        self._plan["unit"] = unit = mean_weight(self.window, rows)
         table.weights[:] /= unit
-        shares, base = (
-            np.bincount(table.labels, table.weights, classes) / max(rows, 1),
-            np.zeros(classes),
-        )
-        base_scores(shares, 0.01 / max(rows, 1), base)
+        shares, base = np.bincount(table.labels, table.weights, classes), np.zeros(classes)
+        total = max(math.fsum(shares), 1e-300)
+        base_scores(shares := shares / total, 0.01 / total, base)
         fitting = max(self._quarter // _tree_bytes(options, classes), 1)
         trees = min(options.trees, (rows + 1) // 2, fitting) if classes > 1 else 0
         nodes = np.zeros((trees, 2 * options.leaves), NODE)
