@@ -1,0 +1,1 @@
+"""The default model beside refitted LightGBM and MOA's strongest learners."""
