@@ -43,20 +43,13 @@ def shared_cluster(tmp_path_factory):
 
 @pytest.fixture
 def flink_cluster(shared_cluster):
-    """A FlinkCluster of one TaskManager with two slots.
-
-    Cancelling a job can end the TaskManager, through a race in Beam. Any other death is a failure.
-    """
-    from streamfold.cluster.client.rest import FlinkRest
-
-    if not FlinkRest(shared_cluster.url).get("taskmanagers")["taskmanagers"]:
-        (taskmanager,) = shared_cluster.taskmanagers
-        taskmanager.kill()
+    """A FlinkCluster of one TaskManager with two slots. A test during which that dies fails."""
+    yield shared_cluster
+    (taskmanager,) = shared_cluster.taskmanagers
+    if taskmanager.pid is None:
         log = taskmanager.log.rename(taskmanager.log.with_suffix(f".{uuid.uuid4().hex[:8]}.log"))
         shared_cluster.start()
-        if "Reference count must not be negative" not in log.read_text(errors="replace"):
-            pytest.fail(f"The TaskManager died during an earlier test, of an unknown cause: {log}")
-    return shared_cluster
+        pytest.fail(f"The TaskManager died; see {log}")
 
 
 @pytest.fixture

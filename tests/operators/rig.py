@@ -19,7 +19,7 @@ from streamfold.cluster.client.rest import FlinkRest
 from streamfold.cluster.local import java, standalone
 from streamfold.cluster.local.jars import connector_jars
 from streamfold.errors import StreamfoldError
-from streamfold.operators.internals.worker import PROCESS_MODE
+from streamfold.operators.internals.worker import PROCESS_MODE, WORKER_MODULE
 from streamfold.pipeline.memory import machine_budget
 from streamfold.report.watcher import Watcher
 from streamfold.runs.start import run_job
@@ -106,7 +106,7 @@ def python_workers(cluster):
     for pid in filter(None, (taskmanager.pid for taskmanager in cluster.taskmanagers)):
         for child in psutil.Process(pid).children(recursive=True):
             with suppress(psutil.Error):
-                if "pyflink.fn_execution.beam.beam_boot" in child.cmdline():
+                if WORKER_MODULE in child.cmdline():
                     found.append(child)
     return found
 
@@ -116,7 +116,7 @@ class ClusterJob:
 
     def __init__(self, cluster, env, job=None):
         self.url, self.rest, self.job = cluster.url, FlinkRest(cluster.url), job
-        self.id = str(env.execute_async("rig").get_job_id())
+        self.id = str(env.execute_async("streamfold test").get_job_id())
 
     def __enter__(self):
         return self

@@ -22,6 +22,7 @@ from streamfold.streams.kafka.address import parse_topic
 from streamfold.streams.kafka.read_reports import decode_report
 from streamfold.streams.kafka.reader import read_topic
 from streamfold.streams.kafka.writer import TopicWriter
+from tests.cluster.tools import alive, eventually, family
 from tests.operators import rig
 
 pytestmark = pytest.mark.cluster
@@ -122,9 +123,14 @@ class FaultRun:
         listed = self.running[0].rest.get("taskmanagers")["taskmanagers"]
         busy = [each["id"] for each in listed if each["freeSlots"] < each["slotsNumber"]]
         names = {name.rpartition("-")[0] for name in busy}
-        self.random.choice(
+        chosen = self.random.choice(
             [each for each in self.cluster.taskmanagers if each.name in names]
-        ).kill()
+        )
+        # Only the JVM is killed. Its workers must end by themselves.
+        processes = family(chosen.pid)
+        processes[0].kill()
+        eventually(lambda: not alive(processes))
+        chosen.kill()
         self.cluster.start()
 
     def kill_the_python_workers(self):

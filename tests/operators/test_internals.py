@@ -10,7 +10,7 @@ import pytest
 
 import streamfold
 from streamfold.cluster.local.standalone import flink_home
-from streamfold.operators.internals.worker import JOB_ID_SETTING, PROCESS_MODE
+from streamfold.operators.internals.worker import JOB_ID_SETTING, PROCESS_MODE, WORKER_MODULE
 
 MOVED = "PyFlink or Beam has moved this; mend operators/internals/"
 
@@ -24,6 +24,7 @@ MOVED = "PyFlink or Beam has moved this; mend operators/internals/"
             "._j_stream_execution_environment =",
         ),
         ("pyflink/datastream/stream_execution_environment.py", *PROCESS_MODE),
+        ("pyflink/bin/pyflink-udf-runner.sh", f"-m {WORKER_MODULE}"),
         ("pyflink/common/job_client.py", "self._j_job_client ="),
         ("pyflink/util/java_utils.py", "def get_j_env_configuration("),
         ("pyflink/fn_execution/beam/beam_sdk_worker_main.py", "builtins.print ="),
@@ -43,6 +44,12 @@ def test_a_private_python_name_is_still_there(file, name):
         ("lib/flink-dist", "runtime/execution/SuppressRestartsException", ""),
         ("lib/flink-table-runtime", "table/runtime/generated/GeneratedOperator", ""),
         ("lib/flink-table-runtime", "table/runtime/operators/CodeGenOperatorFactory", ""),
+        ("lib/flink-dist", "streaming/runtime/tasks/StreamTask", "operatorChain"),
+        (
+            "opt/flink-python",
+            "streaming/api/operators/python/process/AbstractExternalPythonFunctionOperator",
+            "pythonFunctionRunner",
+        ),
         ("opt/flink-python", "streaming/api/functions/python/KeyByKeySelector", ""),
     ],
 )

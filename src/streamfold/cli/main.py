@@ -7,6 +7,7 @@ import typer
 
 from streamfold.cli.demo import demo
 from streamfold.cli.generate import generate
+from streamfold.cli.jobs import jobs
 from streamfold.cli.models import models
 from streamfold.cli.produce import produce
 from streamfold.cli.report import report
@@ -39,6 +40,7 @@ app.command()(produce)
 app.command()(watch)
 app.command()(report)
 app.command()(submit)
+app.command()(jobs)
 app.command()(stop)
 app.command()(save)
 app.add_typer(stack, name="stack")

@@ -9,6 +9,7 @@ import typer
 from streamfold.cli.options import job_from, with_job_options
 from streamfold.cli.stack import AsJson
 from streamfold.cluster.extra import require_flink_extra
+from streamfold.errors import StreamfoldError
 
 Cluster = Annotated[
     str, typer.Option(metavar="URL", help="Flink's web address, such as http://localhost:8081.")
@@ -56,6 +57,9 @@ def stop(
     save: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Also save the models, for `predict`.")
     ] = None,
+    cancel: Annotated[
+        bool, typer.Option("--cancel", help="Take no savepoint, and print the last checkpoint.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """End a job with a savepoint, and print where that is."""
@@ -66,7 +70,10 @@ def stop(
 
     if save:
         check_writable(save, "save", folder=True)
-    savepoint = control.stop(cluster, job_id, to).removeprefix("file:")
+    url = control.cancel(cluster, job_id) if cancel else control.stop(cluster, job_id, to)
+    if url is None:
+        raise StreamfoldError(f"job {job_id} has ended, and had completed no checkpoint")
+    savepoint = url.removeprefix("file:")
     answer = json.dumps({"job_id": job_id, "savepoint": savepoint}) if as_json else savepoint
     print(answer, flush=True)
     if save:

@@ -23,6 +23,9 @@ def watch(
         bool, typer.Option("--json", help="At the end, print the last report as JSON.")
     ] = False,
     job_file: JobFile = None,
+    cluster: Annotated[
+        str | None, typer.Option(metavar="URL", help="Also say if the job fails on this cluster.")
+    ] = None,
 ) -> None:
     """Show a metrics topic's scores as they come, or print any other topic's messages."""
     require_flink_extra("`streamfold watch`")
@@ -32,6 +35,10 @@ def watch(
     from streamfold.streams.kafka.reader import TopicReader
 
     topic, job = results_of(place, job_file)
+    if cluster is not None:
+        from streamfold.cluster.client.job_list import tell_problems
+
+        tell_problems(cluster, topic)
     with (
         suppress(KeyboardInterrupt),
         ResultsConnection(parse_topic(topic), job.kafka) as connection,

@@ -1,6 +1,5 @@
 """The state that a job starts from, on either engine."""
 
-import sys
 import uuid
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -35,7 +34,3 @@ def start_on_file(job: Job, source: Source) -> tuple[Start, Iterator[PackedBlock
 
 def new_run() -> str:
     return uuid.uuid4().hex[:12]
-
-
-def tell(line: str) -> None:
-    print(line, file=sys.stderr, flush=True)

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from streamfold.cluster.start import Start, new_run, tell
+from streamfold.cluster.notices import tell
+from streamfold.cluster.start import Start, new_run
 from streamfold.errors import StreamfoldError
 from streamfold.operators.state.savepoint import StoredJob
 from streamfold.persistence.loading import stored_schema

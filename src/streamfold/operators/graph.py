@@ -19,7 +19,7 @@ from streamfold.operators.functions import (
     RouteFunction,
     ScoreFunction,
 )
-from streamfold.operators.internals.jvm import end_job_on, keyed_by_first, name_state, side_output
+from streamfold.operators.internals.jvm import add_guard, keyed_by_first, name_state, side_output
 from streamfold.operators.pack import batch_rows, packed_blocks
 from streamfold.operators.shipped import shipped_certificates
 from streamfold.operators.state.keys import KEY_GROUPS, ONLY_KEY
@@ -123,7 +123,7 @@ def _step(
     name = function.kind.name
     step = keyed_by_first(rows).process(function, output)
     step.name(name).uid(_uid(name, function.launch)).set_parallelism(parallelism)
-    end_job_on(step, FAULTS)
+    add_guard(step, FAULTS)
     return step
 
 
@@ -159,6 +159,7 @@ def _from_topics(
         name_state(stream, "SourceTransformation", _uid(name, launch))
         # Drop the source's watermarks, or route would take an idle source for a finished one.
         streams.append(stream.assign_timestamps_and_watermarks(WatermarkStrategy.no_watermarks()))
+        add_guard(streams[-1], FAULTS)
     env.set_parallelism(1)
     return reduce(DataStream.union, streams)
 
@@ -167,4 +168,6 @@ def _from_exchange(env: StreamExecutionEnvironment, launch: Launch) -> DataStrea
     assert launch.exchange is not None, "a file's blocks come through the exchange folder"
     exchange = ExchangeFolder(Path(launch.exchange))
     numbers = env.from_collection(range(exchange.count_blocks()), Types.INT()).uid("blocks")
-    return numbers.map(lambda n: Row(ONLY_KEY, exchange.read_block(n)), KEYED_BYTES).name("read")
+    blocks = numbers.map(lambda n: Row(ONLY_KEY, exchange.read_block(n)), KEYED_BYTES).name("read")
+    add_guard(blocks, FAULTS)
+    return blocks

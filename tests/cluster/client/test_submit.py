@@ -16,6 +16,8 @@ from streamfold import evaluate
 from streamfold.cluster.client.control import live_jobs
 from streamfold.cluster.client.rest import FlinkRest
 from streamfold.cluster.local.standalone import flink_home
+from streamfold.operators.graph import build
+from streamfold.schemas.job import Job
 from streamfold.streams.generators import generate
 from streamfold.streams.generators.files import frame_records
 from streamfold.streams.kafka.fill import produce
@@ -30,6 +32,7 @@ from tests.cluster.tools import (
     streamfold,
     write_job,
 )
+from tests.operators import rig
 
 pytestmark = pytest.mark.cluster
 
@@ -74,6 +77,16 @@ def test_a_job_is_stopped_and_resumed_with_the_scores_of_an_unbroken_run(
     job_id = flink_run(flink_cluster, job)
     report_at(topic, 2500)
     assert listening_hosts(family(flink_cluster.taskmanagers[0].pid)) == {"127.0.0.1"}
+
+    def listed():
+        return next(job for job in answer("jobs", *on_cluster)["jobs"] if job["id"] == job_id)
+
+    shown = eventually(lambda: (job := listed())["samples"] == 2500 and job["checkpoint"] and job)
+    assert (shown["source"], shown["state"], shown["lag"]) == (topic, "RUNNING", 0)
+    assert re.search(
+        f"{job_id} +{topic} +RUNNING +0 +2,500 +[0-9]+ s ago",
+        streamfold("jobs", *on_cluster).stdout,
+    )
     assert "needs 2 slots" in refusal("submit", job, *on_cluster, "--parallelism", 2)
     assert "already writes its reports" in refusal("submit", job, *on_cluster, "--seed", 2)
     assert job_id in refusal("stop", "0" * 32, *on_cluster)
@@ -104,10 +117,26 @@ def test_a_job_is_stopped_and_resumed_with_the_scores_of_an_unbroken_run(
 def test_a_job_whose_workers_have_the_wrong_python_is_cancelled(flink_cluster, topic, tmp_path):
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "bare"], check=True)
     produce([frame_records(STREAM)], topic)
-    options = ("--target", "class", "--python", tmp_path / "bare/bin/python")
+    options = ("--target", "class", "--model", "majority", "--python", tmp_path / "bare/bin/python")
     cause = refusal("submit", topic, "--cluster", flink_cluster.url, *options)
     assert "the workers' Python has no module 'pyflink'" in cause
     assert not live_jobs(FlinkRest(flink_cluster.url))
+
+
+def test_a_restart_loop_is_named_by_jobs_watch_and_stop(flink_cluster, topic):
+    produce([frame_records(STREAM)], topic)
+    env = rig.remote_environment(flink_cluster)
+    env.set_python_executable("/no/such/python")
+    launch = rig.prepared(flink_cluster, Job(source=topic, target="class", models=("majority",)))
+    build(env, launch)
+    on_cluster, cause = ("--cluster", flink_cluster.url), "times for one cause: the workers cannot"
+    with rig.ClusterJob(flink_cluster, env, launch.job) as running:
+        running.until(lambda: len(running.failures) >= 3)
+        assert cause in streamfold("jobs", *on_cluster).stdout
+        assert cause in streamfold("watch", launch.job.metrics, "--bounded", *on_cluster).stderr
+        assert cause in refusal("stop", running.id, *on_cluster)
+        assert "no checkpoint" in refusal("stop", running.id, *on_cluster, "--cancel")
+        assert running.state == "CANCELED"
 
 
 def test_usual_mistakes_are_named_before_submission(flink_cluster, topic, closed_port):

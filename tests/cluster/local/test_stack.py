@@ -1,5 +1,6 @@
 import os
 import signal
+import socket
 import subprocess
 import sys
 
@@ -7,8 +8,10 @@ import polars as pl
 import pytest
 
 from streamfold.cluster.client.rest import FlinkRest
-from streamfold.cluster.local.processes import Child, Service
+from streamfold.cluster.local import standalone
+from streamfold.cluster.local.processes import Child, Service, free_port
 from streamfold.cluster.local.scratch import scratch_folder
+from streamfold.errors import StreamfoldError
 from streamfold.streams.kafka.fill import produce
 from streamfold.streams.kafka.reader import read_topic
 from tests.cluster.tools import alive, answer, eventually, family, listening_hosts
@@ -31,6 +34,8 @@ def test_up_starts_what_is_missing_and_down_ends_it_all():
         assert answer("stack", "up") == first == answer("stack", "status")
         assert FlinkRest(first["flink"]).get("overview")["taskmanagers"] == 2
         assert listening_hosts(family(*pids_of(first))) == {"127.0.0.1"}
+        limits = {"-Xmx2176m", "-XX:MaxDirectMemorySize=768m", "-XX:MaxMetaspaceSize=256m"}
+        assert limits <= set(family(pids_of(first)[2])[0].cmdline())
         produce([pl.Series([b"kept"])], topic := f"kafka://{first['kafka']}/t")
 
         broker, jobmanager, dying, surviving = pids_of(first)
@@ -44,6 +49,27 @@ def test_up_starts_what_is_missing_and_down_ends_it_all():
     finally:
         assert pids_of(answer("stack", "down")) == [None, None]
     assert not alive(processes)
+
+
+@pytest.mark.cluster
+def test_a_cluster_that_loses_a_race_for_its_port_takes_another(tmp_path, monkeypatch):
+    with socket.create_server(("127.0.0.1", 0)) as rival:
+        lost = [rival.getsockname()[1]]
+        monkeypatch.setattr(
+            standalone, "free_port", lambda *ports: lost.pop() if lost else free_port(*ports)
+        )
+        with standalone.FlinkCluster(tmp_path) as cluster:
+            assert FlinkRest(cluster.url).get("overview")["taskmanagers"] == 1
+
+
+@pytest.mark.cluster
+def test_a_failed_start_names_its_cause_and_leaves_nothing(tmp_path):
+    cluster = standalone.FlinkCluster(
+        tmp_path, detached=True, settings={"heartbeat.timeout": "soon"}
+    )
+    with pytest.raises(StreamfoldError, match=r"ended as it started: .*(soon|number)"):
+        cluster.start()
+    assert cluster.jobmanager.pid is cluster.taskmanagers[0].pid is None
 
 
 def test_a_service_is_known_by_its_own_mark_alone(tmp_path):

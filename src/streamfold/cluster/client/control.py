@@ -11,6 +11,8 @@ from streamfold.errors import StreamfoldError
 
 ENDED = ("FINISHED", "FAILED", "CANCELED")
 _POLL_SECONDS = 0.25
+_LOOP_FAILURES = 3
+_LOOP_MILLISECONDS = 180_000
 
 
 def stop(url: str, job_id: str, folder: str | None = None) -> str:
@@ -29,11 +31,14 @@ def savepoint(url: str, job_id: str, folder: str | None = None) -> str:
     return _take_savepoint(rest, job_id, "savepoints", {"target-directory": target})
 
 
-def cancel(url: str, job_id: str) -> None:
+def cancel(url: str, job_id: str) -> str | None:
+    """End a job at once, and return the URL of its last checkpoint."""
     rest = FlinkRest(url)
     if state(rest, job_id) not in ENDED:
         rest.call("PATCH", f"jobs/{job_id}?mode=cancel")
         _wait_for_end(rest, job_id)
+    latest = latest_checkpoint(rest, job_id)
+    return str(latest["external_path"]) if latest else None
 
 
 def state(rest: FlinkRest, job_id: str) -> str:
@@ -60,8 +65,22 @@ def failures(rest: FlinkRest, job_id: str, since: int = 0) -> list[str]:
 
 
 def failures_since_checkpoint(rest: FlinkRest, job_id: str) -> list[str]:
-    latest = _latest_checkpoint(rest, job_id)
+    latest = latest_checkpoint(rest, job_id)
     return failures(rest, job_id, latest["trigger_timestamp"] if latest else 0)
+
+
+def restart_loop(rest: FlinkRest, job_id: str) -> str | None:
+    """Describe the cause for which a job is restarting again and again, if it is."""
+    entries = rest.get(f"jobs/{job_id}/exceptions")["exceptionHistory"]["entries"]
+    if not entries:
+        return None
+    # A job may get as far as a checkpoint between two failures, so these are counted by time.
+    now, latest = rest.get(f"jobs/{job_id}")["now"], latest_checkpoint(rest, job_id)
+    since = min(now - _LOOP_MILLISECONDS, latest["trigger_timestamp"] if latest else 0)
+    causes = [real_cause(entry["stacktrace"]) for entry in entries if entry["timestamp"] > since]
+    if causes and (count := causes.count(causes[0])) >= _LOOP_FAILURES:
+        return f"it has restarted at least {count} times for one cause: {causes[0]}"
+    return None
 
 
 def as_url(place: str) -> str:
@@ -69,7 +88,7 @@ def as_url(place: str) -> str:
     return place if re.match(r"\w+:/", place) else f"file://{Path(place).resolve()}"
 
 
-def _latest_checkpoint(rest: FlinkRest, job_id: str) -> Any:
+def latest_checkpoint(rest: FlinkRest, job_id: str) -> Any:
     return rest.get(f"jobs/{job_id}/checkpoints")["latest"]["completed"]
 
 
@@ -80,7 +99,7 @@ def _savepoint_folder(rest: FlinkRest, job_id: str, folder: str | None) -> str:
         return as_url(folder)
     if chosen := rest.settings().get("execution.checkpointing.savepoint-dir"):
         return chosen
-    if latest := _latest_checkpoint(rest, job_id):
+    if latest := latest_checkpoint(rest, job_id):
         return f"{latest['external_path'].partition(f'/{job_id}/')[0]}/savepoints"
     raise StreamfoldError("the cluster has no folder for savepoints; name one with --to")
 
@@ -91,11 +110,18 @@ def _require_running(rest: FlinkRest, job_id: str) -> None:
         running = ", ".join(f"{key} ({name})" for key, name in live_jobs(rest).items())
         raise StreamfoldError(f"{rest.url} has no job {job_id!r}; it runs {running or 'none'}")
     if states[job_id] != "RUNNING":
-        latest = _latest_checkpoint(rest, job_id)
+        latest = latest_checkpoint(rest, job_id)
         cure = f"; its last checkpoint is {latest['external_path']}" if latest else ""
         raise StreamfoldError(
             f"job {job_id} is {states[job_id]}, so it can take no savepoint{cure}"
+            + _loop_remark(rest, job_id)
         )
+
+
+def _loop_remark(rest: FlinkRest, job_id: str) -> str:
+    if state(rest, job_id) in (*ENDED, "INITIALIZING") or not (loop := restart_loop(rest, job_id)):
+        return ""
+    return f"; {loop}; mend that, or end the job with `streamfold stop --cancel`"
 
 
 def _take_savepoint(rest: FlinkRest, job_id: str, action: str, body: dict[str, Any]) -> str:
@@ -104,7 +130,10 @@ def _take_savepoint(rest: FlinkRest, job_id: str, action: str, body: dict[str, A
         time.sleep(_POLL_SECONDS)
     if failure := result.get("failure-cause"):
         cause = real_cause(failure["stack-trace"])
-        raise StreamfoldError(f"the savepoint failed, and job {job_id} was not stopped: {cause}")
+        raise StreamfoldError(
+            f"the savepoint failed, and job {job_id} was not stopped: {cause}"
+            + _loop_remark(rest, job_id)
+        )
     return str(result["location"])
 
 

@@ -7,7 +7,8 @@ from pathlib import Path
 from msgspec.structs import replace
 
 import streamfold
-from streamfold.cluster.start import Start, tell
+from streamfold.cluster.notices import tell
+from streamfold.cluster.start import Start
 from streamfold.cluster.topic_start import resume, start_on_topics
 from streamfold.operators.shipped import shipped_certificates
 from streamfold.operators.state.savepoint import StoredJob

@@ -14,7 +14,8 @@ _DEFAULT_PORT = 8081
 class FlinkRest:
     """A cluster's JobManager, named by a URL or by HOST:PORT."""
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, timeout: float = 60) -> None:
+        self._timeout = timeout
         try:
             parts = urlsplit(url if "://" in url else f"http://{url}")
             self.port = parts.port or (443 if parts.scheme == "https" else _DEFAULT_PORT)
@@ -42,7 +43,9 @@ class FlinkRest:
             with requests.Session() as session:
                 # Flink's own client, which submits the job, goes through no proxy either.
                 session.trust_env = self.tls
-                response = session.request(method, f"{self.url}/{path}", json=body, timeout=60)
+                response = session.request(
+                    method, f"{self.url}/{path}", json=body, timeout=self._timeout
+                )
             answer = response.json()
         except requests.JSONDecodeError:
             raise StreamfoldError(

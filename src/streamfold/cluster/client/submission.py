@@ -14,6 +14,7 @@ from streamfold.cluster.local import java, standalone
 from streamfold.cluster.local.jars import connector_jars
 from streamfold.cluster.local.processes import Child
 from streamfold.cluster.local.scratch import new_log, scratch_folder
+from streamfold.cluster.notices import tell
 from streamfold.errors import StreamfoldError
 from streamfold.operators.internals.worker import JOB_ID_SETTING
 from streamfold.schemas import codec
@@ -21,7 +22,7 @@ from streamfold.schemas.job import Job
 from streamfold.schemas.launch import Launch
 
 _POLL_SECONDS = 0.5
-_START_SECONDS = 300
+_START_SECONDS = 180
 
 
 class Submitted(NamedTuple):
@@ -107,9 +108,9 @@ def _wait_for_start(rest: FlinkRest, job_id: str) -> None:
                     rest.call("POST", f"jobs/{job_id}/checkpoints", {})
                     asked = counts["completed"] + counts["failed"] + 1
         time.sleep(_POLL_SECONDS)
-    raise StreamfoldError(
-        f"the job took no checkpoint in {_START_SECONDS} s and was cancelled; check that the "
-        "cluster's machines can reach Kafka at the address in the job"
+    tell(
+        f"The job has not failed, but has not completed two checkpoints in {_START_SECONDS} s. It "
+        f"is left running; follow it with: streamfold jobs --cluster {rest.url}"
     )
 
 

@@ -1,13 +1,12 @@
 """The local stack: a broker and a Flink cluster that stay up between commands."""
 
 import shutil
-from concurrent.futures import ThreadPoolExecutor
 
 import msgspec
 
 from streamfold.cluster.local.broker import Broker
 from streamfold.cluster.local.jars import broker_jars
-from streamfold.cluster.local.processes import Service
+from streamfold.cluster.local.processes import Service, start_services
 from streamfold.cluster.local.scratch import locked
 from streamfold.cluster.local.standalone import FlinkCluster
 from streamfold.folders import state_folder
@@ -40,16 +39,23 @@ class Stack:
         self._broker = Broker(self.folder / "kafka", port=_KAFKA_PORT, detached=True)
 
     def up(self, taskmanagers: int | None = None) -> Status:
-        """Start whatever is not running. Unless told, it has as many TaskManagers as last time."""
+        """Start whatever is not running. Unless told, it has as many TaskManagers as last time.
+
+        If anything fails to start, all that this call has started is ended.
+        """
         self.folder.mkdir(parents=True, exist_ok=True)
-        with locked(self.folder.parent), ThreadPoolExecutor() as pool:
+        with locked(self.folder.parent):
             broker_jars()
-            starting = pool.submit(self._broker.start)
             before = self._cluster()
             cluster = self._cluster(taskmanagers or len(before.taskmanagers) or 1)
             self._retire(before.taskmanagers[len(cluster.taskmanagers) :])
-            cluster.start()
-            starting.result()
+            services = (self._broker.service, cluster.jobmanager, *cluster.taskmanagers)
+
+            def start() -> None:
+                self._broker.start()
+                cluster.start()
+
+            start_services([service for service in services if not service.pid], start)
         return self.status()
 
     def status(self) -> Status:

@@ -1,6 +1,7 @@
 """Starting, finding and ending the processes behind a broker, a cluster or a job."""
 
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -11,6 +12,7 @@ from pathlib import Path
 
 import psutil
 
+from streamfold.cluster.client.causes import real_cause
 from streamfold.errors import StreamfoldError
 
 LOOPBACK = "127.0.0.1"
@@ -20,6 +22,11 @@ LOOPBACK = "127.0.0.1"
 _WATCHDOG = 'exec 3<&0; (trap "" TERM; read _ <&3; kill -KILL 0) & exec "$@" </dev/null 3<&-'
 _STARTUP_SECONDS = 300
 _SHUTDOWN_SECONDS = 30
+_PORT_ATTEMPTS = 4
+
+
+class PortTakenError(StreamfoldError):
+    """Another process took a port between its choice and its use."""
 
 
 class Child:
@@ -71,6 +78,7 @@ class Service:
         self.mark = f"-Dstreamfold.service={folder / name}"
         self._detached = detached
         self._child: Child | None = None
+        self._log_start = 0
 
     @property
     def pid(self) -> int | None:
@@ -90,17 +98,30 @@ class Service:
         self, java: Sequence[str | Path], environment: Mapping[str, str] | None = None
     ) -> None:
         self.kill()
+        self._log_start = self.log.stat().st_size if self.log.exists() else 0
         command = [java[0], self.mark, *java[1:]]
         self._child = Child(command, self.log, environment, detached=self._detached)
 
-    def wait_until(self, ready: Callable[[], bool]) -> None:
+    def wait_until(self, ready: Callable[[], bool], *needed: "Service") -> None:
+        """Wait for a condition, unless this service ends, or one that it needs."""
         deadline = time.monotonic() + _STARTUP_SECONDS
         while not ready():
-            if self.pid is None:
-                raise StreamfoldError(f"the {self.name} ended as it started; see {self.log}")
+            for service in (*needed, self):
+                if service.pid is None:
+                    raise service.failure()
             if time.monotonic() > deadline:
                 raise StreamfoldError(f"the {self.name} is still not ready; see {self.log}")
             time.sleep(0.1)
+
+    def failure(self) -> StreamfoldError:
+        """Find in the log why the service ended."""
+        text = self.log.read_bytes()[self._log_start :].decode(errors="replace")
+        kind = (
+            PortTakenError
+            if re.search("BindException|Address already in use", text)
+            else StreamfoldError
+        )
+        return kind(f"the {self.name} ended as it started: {real_cause(text)} (log: {self.log})")
 
     def stop(self) -> None:
         """Let it shut down in good order, then end whatever is left of its group."""
@@ -119,6 +140,19 @@ class Service:
         if self._child:
             self._child.kill()
             self._child = None
+
+
+def start_services(services: Sequence[Service], start: Callable[[], None]) -> None:
+    """Call `start`, again if it loses a race for a port. If it fails, end the services."""
+    for attempts_left in reversed(range(_PORT_ATTEMPTS)):
+        try:
+            start()
+            return
+        except BaseException as error:
+            for service in services:
+                service.kill()
+            if not (attempts_left and isinstance(error, PortTakenError)):
+                raise
 
 
 def free_port(*preferred: int) -> int:

@@ -14,8 +14,8 @@ from streamfold.cluster.local import minicluster, standalone
 from streamfold.cluster.local.minicluster import COMPILING, LAUNCH, OUTCOME, STOP, JobOutcome
 from streamfold.cluster.local.processes import LOOPBACK, Child, free_port
 from streamfold.cluster.local.scratch import new_log
+from streamfold.cluster.notices import tell
 from streamfold.cluster.signals import handling
-from streamfold.cluster.start import tell
 from streamfold.errors import StreamfoldError
 from streamfold.operators.exchange import ExchangeFolder
 from streamfold.schemas import codec
@@ -78,7 +78,7 @@ class ChildJob:
         }
         if self._checkpoint:
             settings["execution.state-recovery.path"] = control.as_url(str(self._checkpoint))
-        options = (*standalone.OPTIONS, *standalone.WORKER_OPTIONS)
+        options = (*standalone.OPTIONS, *standalone.WORKER_OPTIONS, "-XX:MaxRAMPercentage=40")
         options += (*java_options(self._launch.job.kafka),)
         environment = standalone.configure(self._folder, settings) | {
             "FLINK_ENV_JAVA_OPTS": " ".join(options),

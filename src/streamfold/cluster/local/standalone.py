@@ -11,7 +11,7 @@ from typing import Self
 
 from streamfold.cluster.client.rest import FlinkRest
 from streamfold.cluster.local import java
-from streamfold.cluster.local.processes import LOOPBACK, Service, free_port
+from streamfold.cluster.local.processes import LOOPBACK, Service, free_port, start_services
 from streamfold.errors import StreamfoldError
 
 _RUNTIME = "org.apache.flink.runtime"
@@ -24,7 +24,9 @@ OPTIONS = (
     "--add-opens=java.base/sun.nio.ch=ALL-UNNAMED",
 )
 # A JVM that carries records. It keeps the optimising compiler.
-WORKER_OPTIONS = ("-XX:+UseParallelGC", "-Xms512m", "-XX:MaxRAMPercentage=40")
+WORKER_OPTIONS = ("-XX:+UseParallelGC", "-Xms384m")
+_JOBMANAGER_LIMITS = ("-Xmx1g", "-XX:MaxMetaspaceSize=256m")
+
 
 # Janino, which Flink brings to compile its SQL, runs this source file.
 LOOPBACK_LAUNCHER = (str(Path(__file__).with_name("OnLoopback.java")), "OnLoopback")
@@ -43,18 +45,19 @@ _CLUSTER = {
     "python.executable": "python",
     "heartbeat.interval": "1 s",
     "web.refresh-interval": "1 s",
+    "metrics.fetcher.update-interval": "1 s",
     "cluster.registration.max-timeout": "2 s",
     "cluster.registration.error-delay": "1 s",
     "taskmanager.registration.timeout": "30 d",
-    # Flink's scripts work these out in a JVM of their own. Stating them saves that.
+    # Flink's scripts work these out in a JVM of their own. Stating them, in megabytes, saves that.
     "taskmanager.cpu.cores": "1",
     "taskmanager.memory.framework.heap.size": "128m",
     "taskmanager.memory.framework.off-heap.size": "128m",
-    "taskmanager.memory.task.heap.size": "1g",
+    "taskmanager.memory.task.heap.size": "2048m",
     "taskmanager.memory.task.off-heap.size": "512m",
     "taskmanager.memory.network.min": "128m",
     "taskmanager.memory.network.max": "128m",
-    "taskmanager.memory.managed.size": "1g",
+    "taskmanager.memory.managed.size": "1024m",
     "taskmanager.memory.jvm-metaspace.size": "256m",
     "taskmanager.memory.jvm-overhead.min": "256m",
     "taskmanager.memory.jvm-overhead.max": "256m",
@@ -95,6 +98,20 @@ def flink_environment(folder: Path) -> dict[str, str]:
         "LOG4J_PROPERTIES": java.LOGGING,
         "PATH": os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()]),
     }
+
+
+def _memory_limits(settings: Mapping[str, str]) -> tuple[str, ...]:
+    """Give a TaskManager's JVM the limits that Flink's own scripts derive from its settings."""
+
+    def total(*parts: str) -> str:
+        return f"{sum(int(settings[f'taskmanager.memory.{part}'][:-1]) for part in parts)}m"
+
+    direct = total("framework.off-heap.size", "task.off-heap.size", "network.max")
+    return (
+        f"-Xmx{total('framework.heap.size', 'task.heap.size')}",
+        f"-XX:MaxDirectMemorySize={direct}",
+        f"-XX:MaxMetaspaceSize={total('jvm-metaspace.size')}",
+    )
 
 
 class FlinkCluster:
@@ -148,23 +165,32 @@ class FlinkCluster:
         return flink_environment(self.folder)
 
     def start(self) -> None:
-        """Start whatever is not running, and wait until every TaskManager has registered."""
-        if not self.jobmanager.pid:
+        """Start whatever is not running, and wait until every TaskManager has registered.
+
+        If that fails, it ends what it has started.
+        """
+        missing = [each for each in (self.jobmanager, *self.taskmanagers) if not each.pid]
+        start_services(missing, lambda: self._start(missing))
+
+    def _start(self, missing: list[Service]) -> None:
+        if self.jobmanager in missing:
             self._configure()
             entry = f"{_RUNTIME}.entrypoint.StandaloneSessionClusterEntrypoint"
-            self._launch(self.jobmanager, (*java.LIGHT_DUTY, "-Xmx1g"), entry)
+            self._launch(self.jobmanager, (*java.LIGHT_DUTY, *_JOBMANAGER_LIMITS), entry)
+        for taskmanager in filter(missing.__contains__, self.taskmanagers):
+            launcher = ("org.codehaus.janino.SimpleCompiler", *LOOPBACK_LAUNCHER)
+            entry = f"{_RUNTIME}.taskexecutor.TaskManagerRunner"
+            # A name never used before, as the JobManager may still list one that has died.
+            name = f"{taskmanager.name}-{os.urandom(4).hex()}"
+            (self.folder / f"{taskmanager.name}.id").write_text(name)
+            options = (*WORKER_OPTIONS, *_memory_limits(self._saved_settings()))
+            self._launch(
+                taskmanager, options, *launcher, entry, f"-Dtaskmanager.resource-id={name}"
+            )
         for taskmanager in self.taskmanagers:
-            if not taskmanager.pid:
-                launcher = ("org.codehaus.janino.SimpleCompiler", *LOOPBACK_LAUNCHER)
-                entry = f"{_RUNTIME}.taskexecutor.TaskManagerRunner"
-                # A name never used before, as the JobManager may still list one that has died.
-                name = f"{taskmanager.name}-{os.urandom(4).hex()}"
-                (self.folder / f"{taskmanager.name}.id").write_text(name)
-                named = f"-Dtaskmanager.resource-id={name}"
-                self._launch(taskmanager, WORKER_OPTIONS, *launcher, entry, named)
+            # Whoever answers at the port may be another cluster, which won it from this JobManager.
+            taskmanager.wait_until(partial(self._has_registered, taskmanager), self.jobmanager)
         self.jobmanager.wait_until(lambda: self._registered() is not None)
-        for taskmanager in self.taskmanagers:
-            taskmanager.wait_until(partial(self._has_registered, taskmanager))
 
     def stop(self) -> None:
         for service in (*self.taskmanagers, self.jobmanager):
@@ -192,7 +218,7 @@ class FlinkCluster:
 
     def _registered(self) -> list[str] | None:
         try:
-            listed = FlinkRest(self.url).get("taskmanagers")["taskmanagers"]
+            listed = FlinkRest(self.url, timeout=2).get("taskmanagers")["taskmanagers"]
         except StreamfoldError:
             return None
         # A TaskManager is listed a moment before its slots are.

@@ -36,15 +36,17 @@ def name_state(stream: DataStream, kind: str, uid: str) -> None:
     raise LookupError(f"the planner added no {kind}")
 
 
-def end_job_on(step: DataStream, tag: OutputTag) -> None:
-    """Send a side output to EndJob.java, which Flink compiles as it does its SQL operators."""
+def add_guard(step: DataStream, tag: OutputTag) -> None:
+    """Send a side output to TaskGuard.java, which Flink compiles as it does its SQL operators."""
     gateway, causes = get_gateway(), side_output(step, tag)._j_data_stream
-    flink, source = gateway.jvm.org.apache.flink, Path(__file__).with_name("EndJob.java")
+    flink, source = gateway.jvm.org.apache.flink, Path(__file__).with_name("TaskGuard.java")
     arguments = gateway.new_array(gateway.jvm.Object, 0), flink.configuration.Configuration()
-    code = flink.table.runtime.generated.GeneratedOperator("EndJob", source.read_text(), *arguments)
+    code = flink.table.runtime.generated.GeneratedOperator(
+        "TaskGuard", source.read_text(), *arguments
+    )
     operator = flink.streaming.api.transformations.OneInputTransformation(
         causes.getTransformation(),
-        "end on fault",
+        "guard",
         flink.table.runtime.operators.CodeGenOperatorFactory(code),
         Types.STRING().get_java_type_info(),
         step._j_data_stream.getParallelism(),

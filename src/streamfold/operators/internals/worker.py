@@ -3,11 +3,16 @@
 import builtins
 import os
 import sys
+import threading
+import time
+from contextlib import suppress
+from functools import cache
 from importlib import import_module
 from typing import Any
 
 # Unless this is set, PyFlink starts workers in the client, on every network interface.
 PROCESS_MODE = {"_python_worker_execution_mode": "process"}
+WORKER_MODULE = "pyflink.fn_execution.beam.beam_boot"
 JOB_ID_SETTING = "$internal.pipeline.job-id"
 
 
@@ -21,7 +26,27 @@ class ImportsNumba:
 def _new_function(module: str, name: str) -> object:
     # A worker replaces `print`, and numba insists on finding it in the module that it came from.
     vars(sys.modules[builtins.print.__module__])["print"] = builtins.print
+    _end_with_taskmanager()
     return object.__new__(getattr(import_module(module), name))
+
+
+@cache
+def _end_with_taskmanager() -> None:
+    """Exit once the JVM that started this worker is gone. Beam's threads would wait for ever."""
+    import psutil
+
+    if getattr(sys.modules["__main__"].__spec__, "name", None) != WORKER_MODULE:
+        return
+    parents = psutil.Process().parents()
+    jvm = next(parent for parent in parents if parent.name() == "java")
+
+    def watch() -> None:
+        with suppress(psutil.NoSuchProcess):
+            while jvm.is_running() and jvm.status() != psutil.STATUS_ZOMBIE:
+                time.sleep(1)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
 
 
 def start_worker_threads(host: str) -> tuple[Any, str]:
