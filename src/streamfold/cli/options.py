@@ -29,6 +29,7 @@ _METAVARS = {
     "SECONDS": "lateness checkpoint_every",
     "SECONDS|DURATION": "label_wait",
     "N|DURATION": "delay",
+    "[HOST:]PORT": "prometheus",
     "MB": "memory",
     "METRIC": "rank_by",
     "URL": "schema_registry",

@@ -119,6 +119,9 @@ class Job(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True)
     report: Annotated[str | None, Meta(description="The HTML report to write.")] = None
     save: Annotated[str | None, Meta(description="The folder to save the models in.")] = None
     load: Annotated[str | None, Meta(description="Saved models to go on from.")] = None
+    prometheus: Annotated[
+        str | None, Meta(description="Serve metrics for Prometheus at PORT or HOST:PORT.")
+    ] = None
     json: Annotated[bool, Meta(description="Print the result as one JSON object.")] = False
 
     engine: Annotated[
