@@ -1,11 +1,17 @@
 """`serve = "leader"`: the predictions topic follows the model that has been better of late."""
 
+import json
+from itertools import pairwise
+
 import numpy as np
+import polars as pl
 import pytest
 
 from streamfold.pipeline.route.router import Router
 from streamfold.pipeline.score import Scorer
 from streamfold.schemas.codec import decode, encode
+from streamfold.schemas.job import Job
+from tests.commands import invoke
 from tests.evaluation.harness import binary, plan_for, right_by_chance, routed, voted
 
 A, B = "random:seed=1", "random:seed=2"
@@ -67,3 +73,33 @@ def test_with_a_rare_class_it_goes_by_the_probabilities():
     y = (np.arange(20_000) % 25 == 1) * 1
     report, _, _ = served(y, {A: binary(np.full(len(y), 0.04)), B: binary(0.01 + 0.4 * y)})
     assert [(switch.model, switch.metric) for switch in report.leader.switches] == [(B, "brier")]
+
+
+@pytest.mark.cluster
+def test_on_flink_the_topic_and_the_page_follow_the_local_leader(flink_cluster, topic, tmp_path):
+    from tests.operators import rig
+
+    draws = np.random.default_rng(0)
+    x = draws.random((30_000, 6))
+    y = np.where(np.arange(len(x)) < 15_000, x.sum(axis=1) > 3, abs(x[:, 0] - 0.5) < 0.25)
+    frame = pl.DataFrame(x).with_columns(y=y * 1).with_row_index("id")
+    rig.produce(topic, frame)
+    keys = {"models": ("hat", "logistic"), "serve": "leader", "predictions": f"{topic}-answers"}
+    job = Job(source=topic, target="y", id="id", parallelism=2, bounded=True, **keys)
+    with rig.start(flink_cluster, job) as running:
+        running.finish()
+    report, local = running.report(), rig.locally(running.job)
+    assert [switch.model for switch in report.leader.switches] == ["logistic", "hat"]
+    assert (report.leader, report.comparisons) == (local.leader, local.comparisons)
+
+    messages = map(json.loads, rig.last_by_key(job.predictions).values())
+    answers = sorted(messages, key=lambda message: message["sample"])
+    changes = [b["sample"] for a, b in pairwise(answers) if a["model"] != b["model"]]
+    assert changes == [switch.sample for switch in report.leader.switches]
+    accuracy = np.mean([a["class"] == str(label) for a, label in zip(answers, y * 1, strict=True)])
+    assert accuracy > max(model.accuracy for model in report.models.values())
+
+    invoke("report", running.job.metrics, "--report", tmp_path / "page.html")
+    page = (tmp_path / "page.html").read_text()
+    assert "Accuracy around sample 15,00" in page
+    assert "hat is served in place of logistic" in page
