@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from tests.learners.harness import accuracy, run, stream
+from streamfold.learners.trees.layout import CLASS
+from tests.learners.harness import Driver, accuracy, run, stream
 
 models = pytest.mark.parametrize("spec", ["naive-bayes", "hoeffding-tree", "arf:members=3"])
 
@@ -61,3 +62,16 @@ def test_a_feature_that_starts_late_does_not_rule_out_a_class_that_has_not_had_i
     rows.numbers[:2000, 1] = np.nan
     rows = rows.having(weight=1.0 * ((rows.sample <= 2000) | (rows.label == 0)))
     assert accuracy(run("naive-bayes", rows)[-200:], rows.label[-200:]) > 0.9
+
+
+def test_a_feature_whose_values_span_many_scales_keeps_what_it_has_taught():
+    # Like a decayed rate of fraud: nearly always all but 0, and large when it matters.
+    rng = np.random.default_rng(0)
+    rate = 0.5 ** rng.exponential(600, 100_000)
+    rows = stream(rate > 0.05, np.c_[rate, rng.random(100_000)])
+    driver = Driver("naive-bayes", rows)
+    driver.run(rows)
+    tree = driver.members[0].tree
+    classes = np.frombuffer(tree.heap[tree.stats[1]["classes"] :], CLASS, 2)
+    seen = [tree.heap[e["seen"]].view(float)[0] if e["seen"] else e["weight"] for e in classes]
+    assert sum(seen) > 90_000

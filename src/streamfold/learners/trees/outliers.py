@@ -6,7 +6,7 @@ is. Three things restart a feature's Gaussians:
 
 - outliers keep coming, so they are real;
 - its first values, which nothing could be judged by, turn out to have held an outlier;
-- its spread has been far from the usual one for several periods in a row.
+- its spread has been far from the usual one, and steady, for several periods in a row.
 
 Restarts are noted here, and made by `restart_gaussians` before the next sample.
 """
@@ -56,15 +56,16 @@ _FIELDS = (
     "sampled",  # how many those are
     "periods",  # how many have ended
     "spread",  # the usual width of a period's values
-    "changed",  # periods in a row whose width was far from `spread`
-    "evidence",  # outliers of late, less the share that may be chance
-    "outlier_at",  # the training sample that was the last of them
+    "last_width",
+    "changed",  # periods in a row whose widths were alike, and far from `spread`
+    "patience",  # how many more of those it takes, as this feature's width often varies
+    "explained_at",  # the training sample by which chance would account for the recent outliers
     "nearest",  # the signed distance from the range to the least extreme of them
     "outlier_class",  # their class plus 1, or _ALL if they had several
     "restart",  # the class plus 1 whose Gaussians are to restart, or _ALL, or 0
 )
 # Four features, in whole cache lines. Most samples read only the first.
-RANGES = np.dtype([(name, "f8", LANES) for name in (*_FIELDS, "padding")])
+RANGES = np.dtype([(name, "f8", LANES) for name in _FIELDS])
 
 _ALL = -1.0
 # This is the first pass over a block, so it asks for the bytes this far ahead.
@@ -78,6 +79,8 @@ _CHANCE, _EVIDENCE = 0.05, 12.0
 _PERIOD, _STRIDE = 32, 11
 # A change of scale is a spread this many times the usual one, or less, for this many periods.
 _FACTOR, _PERIODS = 10.0, 3
+# Patience grows by 1 with each false alarm, and shrinks by this with each usual period.
+_CALMING, _MOST_PATIENCE = 0.05, 100.0
 
 
 def new_ranges(numeric: int) -> Records:
@@ -147,19 +150,19 @@ def _outside(chunk: Record, values: Lanes) -> Lanes:
 
 @inline
 def _count_outlier(counters: Record, chunk: Record, at: int, distance: float, label: int) -> None:
-    evidence = max(chunk.evidence[at] - _CHANCE * (counters.trained - chunk.outlier_at[at]), 0.0)
+    evidence = _CHANCE * max(chunk.explained_at[at] - counters.trained, 0.0)
     if evidence == 0:
         chunk.nearest[at], chunk.outlier_class[at] = distance, label + 1
     if abs(distance) < abs(chunk.nearest[at]):
         chunk.nearest[at] = distance
     if chunk.outlier_class[at] != label + 1:
         chunk.outlier_class[at] = _ALL
-    chunk.evidence[at], chunk.outlier_at[at] = evidence + 1, counters.trained
+    chunk.explained_at[at] = counters.trained + (evidence + 1) / _CHANCE
     if evidence + 1 >= _EVIDENCE:
         chunk.low[at] += min(chunk.nearest[at], 0.0)
         chunk.high[at] += max(chunk.nearest[at], 0.0)
         # If one class lies far from the others, only its own Gaussians hold clipped values.
-        chunk.restart[at], chunk.evidence[at] = chunk.outlier_class[at], 0.0
+        chunk.restart[at], chunk.explained_at[at] = chunk.outlier_class[at], 0.0
         counters.restarts += 1
 
 
@@ -198,17 +201,29 @@ def _end_period(chunk: Record, at: int, is_mixed: bool) -> bool:
         chunk.changed[at] = _PERIODS
     elif spread == 0:
         chunk.spread[at] = width
-    elif spread / _FACTOR < width < spread * _FACTOR:
-        # It moves by small steps, so that no single period can mislead it.
-        chunk.spread[at], chunk.changed[at] = min(max(width, 0.8 * spread), 1.25 * spread), 0.0
-    elif width > 0:
-        chunk.changed[at] += 1
-    if chunk.changed[at] < _PERIODS:
+    else:
+        _compare_width(chunk, at, width)
+    if chunk.changed[at] < _PERIODS + math.floor(chunk.patience[at]):
         return False
     if width < spread:
         chunk.low[at], chunk.high[at], chunk.nearest[at] = low, high, 0.0
     chunk.spread[at], chunk.changed[at], chunk.restart[at] = width, 0.0, _ALL
     return True
+
+
+@inline
+def _compare_width(chunk: Record, at: int, width: float) -> None:
+    spread, last, patience = chunk.spread[at], chunk.last_width[at], chunk.patience[at]
+    is_usual = spread / _FACTOR < width < spread * _FACTOR
+    if is_usual:
+        # It moves by small steps, so that no single period can mislead it.
+        chunk.spread[at] = min(max(width, 0.8 * spread), 1.25 * spread)
+    if not is_usual and last / 4 < width < last * 4:
+        chunk.changed[at] += 1
+    else:
+        patience += 1.0 if chunk.changed[at] else -_CALMING
+        chunk.changed[at] = 1.0 * (not is_usual)
+    chunk.last_width[at], chunk.patience[at] = width, min(max(patience, 0.0), _MOST_PATIENCE)
 
 
 @kernel
