@@ -13,11 +13,14 @@ import numpy as np
 from streamfold.compiled import kernel
 from streamfold.evaluation.comparison.anytime import psi
 from streamfold.evaluation.comparison.paired_losses import ACCURACY, BRIER, Periods
+from streamfold.evaluation.metrics.prediction_log import TESTED
 from streamfold.schemas.arrays import Flags, Floats, Longs, State
 from streamfold.schemas.reports import Leader, Switch
 
 # The least needs a challenger to win about 53% of the samples on which the two disagree.
 _BETS = (0.1, 0.25, 0.5, 0.8)
+# Learning curves cross again and again by less accuracy than this, which is not worth a switch.
+_LEAST_LEAD = 0.005
 _ODDS = 100_000
 _SWITCHES_LISTED = 50
 
@@ -77,8 +80,9 @@ def _follow(
             if model == leader:
                 continue
             pair = sums[period, model, leader]
+            lead = pair[column] - (0.0 if by_brier[period] else _LEAST_LEAD * pair[TESTED])
             for index, bet in enumerate(_BETS):
-                gain = bet * pair[column] - psi(bet) * pair[column + 1]
+                gain = bet * lead - psi(bet) * pair[column + 1]
                 evidence[model, index] = max(0.0, evidence[model, index] + gain)
                 if evidence[model, index] > most:
                     best, most = model, evidence[model, index]
