@@ -22,6 +22,7 @@ from streamfold.compiled.simd import (
 )
 from streamfold.learners.base import NO_DRIFTS, Learner, LearnerContext
 from streamfold.learners.common.narrow import load_narrow, store_narrow
+from streamfold.learners.common.row_voter import RowVoter
 from streamfold.learners.common.scaler import Scaler, new_scaler, observe, restored_scaler
 from streamfold.schemas import stored
 from streamfold.schemas.arrays import Floats, Ints, Longs, State, grown
@@ -112,6 +113,10 @@ class Neighbours(Learner[NeighbourOptions]):
             self._bind()
         _run(self._model, events, votes)
         return NO_DRIFTS
+
+    def row_voter(self, classes: int) -> RowVoter:
+        stored.require(self._stored_classes <= classes, "the number of classes")
+        return RowVoter(_vote_on_row, self._model)
 
     def _bind(self) -> None:
         features = self.context.shape.numeric + self.context.shape.nominal
@@ -283,3 +288,8 @@ def _run(model: _Model, events: Events, votes: Floats) -> None:
             window.weights[place] = events.weight[row]
             search.stale[0] |= observe(scaler, rows.numbers[row])
             _write_points(model, place, place + 1)
+
+
+@inline
+def _vote_on_row(model: _Model, events: Events, votes: Floats) -> None:
+    _vote(model, events.rows, signed(0), votes[0])

@@ -7,7 +7,7 @@ reach their limit, the half that was trained on least recently is evicted.
 
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -104,6 +104,11 @@ class Vocabulary:
             yield part, tokens, votes, kept
             self._rebuild(index.token_of[kept], index.last_trained[kept], len(kept))
             events, votes = slice_events(events, done, rows), votes[int(part.predict.sum()) :]
+
+    def row_lookup(self, nominal: int) -> Any:
+        """Return what `look_up_row` needs, for rows without words."""
+        slots, pair = np.zeros(nominal, np.uint32), np.zeros(2, np.int64)
+        return self._index, self._limit, Tokens(pair, slots, np.zeros(nominal), pair.copy())
 
     def state(self) -> State:
         index, count = self._index, self.count
@@ -239,3 +244,9 @@ def _add(
         index.last_trained[slot] = stamp
     found.slots[unsigned(end)], found.values[unsigned(end)] = slot, value
     return count, end + 1
+
+
+@inline
+def look_up_row(lookup: Any, events: Events) -> None:
+    """Put the tokens of one row, which does not train, in the last item of `lookup`."""
+    _encode(lookup[0], lookup[1], events, lookup[2], signed(0))

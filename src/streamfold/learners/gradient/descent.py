@@ -2,13 +2,15 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
-from typing import Annotated, NamedTuple, TypeAlias
+from functools import partial
+from typing import Annotated, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
 from msgspec import Meta
 
 from streamfold.compiled import inline, unsigned
 from streamfold.learners.base import NO_DRIFTS, Learner, LearnerContext, Settings
+from streamfold.learners.common.row_voter import RowVoter
 from streamfold.learners.common.scaler import Scaler, new_scaler, observe, restored_scaler
 from streamfold.learners.common.vectors import dot, padded
 from streamfold.learners.common.vocabulary import Tokens, Vocabulary, token_range
@@ -18,7 +20,8 @@ from streamfold.schemas.blocks import Events
 from streamfold.schemas.reports import ModelSize
 
 Rate = Annotated[float, Meta(gt=0, le=10, description="The learning rate.")]
-BoundKernel: TypeAlias = Callable[[Events, Tokens, Floats], None]
+# Takes events, their tokens and their votes.
+BoundKernel: TypeAlias = partial[None]
 
 
 class Inputs(NamedTuple):
@@ -31,6 +34,9 @@ class Inputs(NamedTuple):
 
 class GradientLearner(Learner[Settings]):
     """Numbers are standardised, and categories and words are sparse features."""
+
+    # The routine of a RowVoter, whose model is a row lookup and the bound kernel's arguments.
+    vote_on_row: ClassVar[Callable[..., None]]
 
     def __init__(self, options: Settings, context: LearnerContext, vocabulary: Vocabulary) -> None:
         super().__init__(options, context)
@@ -51,12 +57,20 @@ class GradientLearner(Learner[Settings]):
     def process(self, events: Events, votes: Floats) -> Longs:
         stored.require(len(self.inputs.class_weights) <= votes.shape[1], "the number of classes")
         for part, tokens, part_votes, kept in self.vocabulary.encode(events, votes):
-            if (size := (self.vocabulary.classes, self.vocabulary.capacity)) != self._bound_to:
-                self._run, self._bound_to = self.bind(self.grow(*size)), size
-            self._run(part, tokens, part_votes)
+            self._bound()(part, tokens, part_votes)
             if kept is not None:
                 self.weights["tokens"], self._bound_to = self.weights["tokens"][kept], None
         return NO_DRIFTS
+
+    def row_voter(self, classes: int) -> RowVoter:
+        stored.require(len(self.inputs.class_weights) <= classes, "the number of classes")
+        lookup = self.vocabulary.row_lookup(self.context.shape.nominal)
+        return RowVoter(type(self).vote_on_row, (lookup, self._bound().args))
+
+    def _bound(self) -> BoundKernel:
+        if (size := (self.vocabulary.classes, self.vocabulary.capacity)) != self._bound_to:
+            self._run, self._bound_to = self.bind(self.grow(*size)), size
+        return self._run
 
     def grow(self, classes: int, slots: int) -> int:
         """Pad the weights with zeros, and return the slots that they had before."""

@@ -1,7 +1,7 @@
 """Logistic regression and the support vector machine: one linear model under two losses."""
 
 from functools import partial
-from typing import Annotated, ClassVar, NamedTuple
+from typing import Annotated, Any, ClassVar, NamedTuple
 
 import numpy as np
 from msgspec import Meta
@@ -12,7 +12,7 @@ from streamfold.learners.base import LearnerContext
 from streamfold.learners.common.scaler import standardise
 from streamfold.learners.common.softmax import softmax
 from streamfold.learners.common.vectors import add_scaled, dot
-from streamfold.learners.common.vocabulary import Tokens, Vocabulary, token_range
+from streamfold.learners.common.vocabulary import Tokens, Vocabulary, look_up_row, token_range
 from streamfold.learners.gradient.descent import (
     BoundKernel,
     GradientLearner,
@@ -60,8 +60,18 @@ class _Outputs(NamedTuple):
     probabilities: Floats  # [classes]
 
 
+@inline
+def _vote_on_row(arguments: Any, events: Events, votes: Floats) -> None:
+    lookup, (model, outputs) = arguments
+    look_up_row(lookup, events)
+    _forward(model.weights, model.inputs, events, lookup[2], signed(0), outputs)
+    for label in range(len(outputs.probabilities)):
+        votes[0, label] = outputs.probabilities[label]
+
+
 class _Linear(GradientLearner[LinearOptions]):
     options_type = LinearOptions
+    vote_on_row = _vote_on_row
     hinge: ClassVar[bool]
 
     def __init__(self, options: LinearOptions, context: LearnerContext) -> None:

@@ -2,18 +2,18 @@
 
 import math
 from functools import partial
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 from msgspec import Meta
 
-from streamfold.compiled import inline, kernel
+from streamfold.compiled import inline, kernel, signed
 from streamfold.compiled.random import uniform
 from streamfold.learners.base import LearnerContext
 from streamfold.learners.common.scaler import standardise
 from streamfold.learners.common.softmax import softmax
 from streamfold.learners.common.vectors import add_scaled, dot, padded
-from streamfold.learners.common.vocabulary import Tokens, Vocabulary
+from streamfold.learners.common.vocabulary import Tokens, Vocabulary, look_up_row
 from streamfold.learners.gradient.descent import (
     BoundKernel,
     GradientLearner,
@@ -56,10 +56,20 @@ class _Activations(NamedTuple):
     probabilities: Floats  # [classes]
 
 
+@inline
+def _vote_on_row(arguments: Any, events: Events, votes: Floats) -> None:
+    lookup, (weights, inputs, _, activations) = arguments
+    look_up_row(lookup, events)
+    _forward(weights, inputs, events, lookup[2], signed(0), activations)
+    for label in range(len(activations.probabilities)):
+        votes[0, label] = activations.probabilities[label]
+
+
 class Perceptron(GradientLearner[PerceptronOptions]):
     """A neural network with one hidden layer of leaky rectified units."""
 
     options_type = PerceptronOptions
+    vote_on_row = _vote_on_row
 
     def __init__(self, options: PerceptronOptions, context: LearnerContext) -> None:
         self._width = padded(options.hidden)

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from functools import cache
-from typing import Annotated, Any, NamedTuple, TypeVar
+from typing import Annotated, Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 from msgspec import Meta
@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 
 from streamfold.compiled import inline, kernel, signed
 from streamfold.compiled.random import derive_key
-from streamfold.learners.base import Learner, LearnerContext, Names, slice_events
+from streamfold.learners.base import NO_DRIFTS, Learner, LearnerContext, Names, slice_events
 from streamfold.learners.catalog import Model, resolve_model
+from streamfold.learners.common.row_voter import VotesOnRows
 from streamfold.learners.group import sum_votes, total_size
 from streamfold.learners.stack.combiner import (
     Combiner,
@@ -23,6 +24,7 @@ from streamfold.learners.stack.combiner import (
     take_votes,
     with_room,
 )
+from streamfold.learners.stack.one_row import RowPredictor
 from streamfold.learners.stack.waiting_votes import (
     FREE,
     Waiting,
@@ -85,6 +87,11 @@ class StackLearner(Learner[AnyOptions]):
         floors = [member.floor for member in self.members] + [FLOOR]
         self.combiner = new_combiner(floors, [member.weight for member in self.members] + [0.0])
         self._waiting = no_waiting(1, *self.combiner.votes.shape)
+        self._predictor: RowPredictor | None = None
+        self._was_alone = False
+        self._votes_on_rows = not context.shape.text and all(
+            len(units) == 1 and isinstance(units[0], VotesOnRows) for units in self.units_of
+        )
 
     @classmethod
     @abstractmethod
@@ -104,9 +111,27 @@ class StackLearner(Learner[AnyOptions]):
         return member.model.learners(member.shape(shape), derive_key(key, number), 0, names, memory)
 
     def process(self, events: Events, votes: Floats) -> Longs:
-        classes = votes.shape[1]
+        asked, classes = votes.shape
+        alone = self._votes_on_rows and asked == len(events.sample) == 1
+        alone = alone and not (events.arrives[0] or events.weight[0])
+        # Fast path, from the second lone row on: it takes a while to prepare, and to compile.
+        if alone and self._was_alone:
+            if self._predictor is None or self._predictor.classes != classes:
+                self._check_classes(classes)
+                voters = [cast(VotesOnRows, unit).row_voter(classes) for (unit,) in self.units_of]
+                self._predictor = RowPredictor(voters, self.combiner, classes)
+            self._predictor.predict(events.rows, votes)
+            return NO_DRIFTS
+        self._predictor, self._was_alone = None, alone
+        self._check_classes(classes)
+        return self._process_block(events, votes)
+
+    def _check_classes(self, classes: int) -> None:
         stored.require(self.combiner.counts[0]["classes"] <= classes, "the number of classes")
-        rows, drifts, voted = _MOST_VOTE_CELLS // max(classes, 1), [np.zeros((0, 2), np.int64)], 0
+
+    def _process_block(self, events: Events, votes: Floats) -> Longs:
+        classes = votes.shape[1]
+        rows, drifts, voted = _MOST_VOTE_CELLS // max(classes, 1), [NO_DRIFTS], 0
         for start in range(0, len(events.sample), rows):
             part = (
                 slice_events(events, start, start + rows) if len(events.sample) > rows else events
@@ -165,6 +190,7 @@ class StackLearner(Learner[AnyOptions]):
         for units, states in zip(self.units_of, state["members"], strict=True):
             for unit, own in zip(units, states, strict=True):
                 unit.restore(own)
+        self._predictor, self._was_alone = None, False
         restore_combiner(self.combiner, state["combiner"])
         room = _room_for(int(self.combiner.counts[0]["classes"]))
         self.combiner = with_room(self.combiner, room)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamfold.compiled import inline, kernel, signed
+from streamfold.compiled import inline, kernel, routine, signed
 from streamfold.compiled.math import exp, log
 from streamfold.learners.window.binning import bin_row
 from streamfold.learners.window.boosted_trees import Generation, Workspace, add_tree, add_up, refine
@@ -68,6 +68,12 @@ def _find_probabilities(booster: Booster, scores: Floats) -> None:
 
 
 @inline
+def _vote(voting: Generation, probabilities: Floats, vote: Floats) -> None:
+    for label in range(min(len(probabilities), len(vote))):
+        vote[label] = probabilities[label] * (voting.shares[label] > 0)
+
+
+@inline
 def _append(booster: Booster, label: int, weight: float) -> None:
     """Add the sample in hand to the growing generation's rows."""
     plan, growing = booster.plan[0], booster.growing
@@ -96,8 +102,7 @@ def run_boosting(
         probabilities = booster.scores[: len(voting.base)]
         _find_probabilities(booster, probabilities)
         if events.predict[row]:
-            for known in range(min(len(probabilities), votes.shape[1])):
-                votes[voted, known] = probabilities[known] * (voting.shares[known] > 0)
+            _vote(voting, probabilities, votes[voted])
             voted += 1
         if weight > 0:
             change = booster.change[0]
@@ -122,3 +127,11 @@ def run_boosting(
             if plan.elapsed == plan.length:
                 return row + 1, voted, GENERATION_ENDED
     return len(events.sample), voted, BLOCK_ENDED
+
+
+@routine
+def vote_boosting(booster: Booster, events: Events, votes: Floats) -> None:
+    read_row(events.rows, signed(0), booster.values)
+    probabilities = booster.scores[: len(booster.voting.base)]
+    _find_probabilities(booster, probabilities)
+    _vote(booster.voting, probabilities, votes[0])

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamfold.compiled import inline, kernel, signed, unsigned
+from streamfold.compiled import inline, kernel, routine, signed, unsigned
 from streamfold.learners.window.binning import JOINED, MOST_BINS, BinnedTable, bin_row
 from streamfold.learners.window.builder import GrowthSpace, Indexes, find_leaves, grow
 from streamfold.learners.window.generations import BLOCK_ENDED, GENERATION_ENDED
@@ -216,3 +216,11 @@ def run_forest(
             if plan.elapsed == plan.length:
                 return row + 1, voted, GENERATION_ENDED
     return len(events.sample), voted, BLOCK_ENDED
+
+
+@routine
+def vote_forest(forest: Forest, events: Events, votes: Floats) -> None:
+    if forest.plan[0].rows[NEW]:
+        read_row(events.rows, signed(0), forest.values)
+        _locate(forest)
+        _vote(forest, votes[0])

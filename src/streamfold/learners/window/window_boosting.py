@@ -7,6 +7,7 @@ import numpy as np
 from msgspec import Meta
 
 from streamfold.learners.base import LearnerContext, Names
+from streamfold.learners.common.row_voter import RowVoter
 from streamfold.learners.window.binned_rules import tree_rules
 from streamfold.learners.window.binning import (
     BinnedTable,
@@ -28,6 +29,7 @@ from streamfold.learners.window.boosting_kernel import (
     Booster,
     base_scores,
     run_boosting,
+    vote_boosting,
 )
 from streamfold.learners.window.builder import NODE, check_nodes
 from streamfold.learners.window.change import CHANGE
@@ -122,6 +124,9 @@ class WindowBoosting(WindowLearner[WindowBoostingOptions]):
     def run(self, events: Events, votes: Floats, row: int, voted: int) -> tuple[int, int, int]:
         return run_boosting(self.model, events, votes, row, voted)
 
+    def row_voter(self, classes: int) -> RowVoter:
+        return RowVoter(vote_boosting, self.model)
+
     def next_generation(self) -> None:
         plan, classes = self._plan[0], count_of(self.window, "classes")
         samples = int(self._change[0]["samples"])
@@ -147,9 +152,9 @@ class WindowBoosting(WindowLearner[WindowBoostingOptions]):
         table = self.latest_table(rows)
         self._plan["unit"] = unit = mean_weight(self.window, rows)
         table.weights[:] /= unit
-        shares, base = np.bincount(table.labels, table.weights, classes), np.zeros(classes)
-        total = max(math.fsum(shares), 1e-300)
-        base_scores(shares := shares / total, 0.01 / total, base)
+        weights, base = np.bincount(table.labels, table.weights, classes), np.zeros(classes)
+        total = max(math.fsum(weights), 1e-300)
+        base_scores(shares := weights / total, 0.01 / total, base)
         fitting = max(self._quarter // _tree_bytes(options, classes), 1)
         trees = min(options.trees, (rows + 1) // 2, fitting) if classes > 1 else 0
         nodes = np.zeros((trees, 2 * options.leaves), NODE)

@@ -6,6 +6,7 @@ import numpy as np
 from msgspec import Meta
 
 from streamfold.learners.base import LearnerContext
+from streamfold.learners.common.row_voter import RowVoter
 from streamfold.learners.window.binning import (
     binning_bytes,
     first_rows,
@@ -25,6 +26,7 @@ from streamfold.learners.window.forest_kernel import (
     Forest,
     age_bin,
     run_forest,
+    vote_forest,
 )
 from streamfold.learners.window.generations import (
     LEAST_ROWS,
@@ -106,6 +108,9 @@ class WindowForest(WindowLearner[WindowForestOptions]):
 
     def run(self, events: Events, votes: Floats, row: int, voted: int) -> tuple[int, int, int]:
         return run_forest(self.model, events, votes, row, voted)
+
+    def row_voter(self, classes: int) -> RowVoter:
+        return RowVoter(vote_forest, self.model)
 
     def next_generation(self) -> None:
         plan, rows = self._plan[0], min(rows_in(self.window), self._capacity)
