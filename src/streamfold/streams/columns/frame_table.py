@@ -10,11 +10,11 @@ import polars as pl
 
 from streamfold.schemas.arrays import Flags, Floats, Longs
 from streamfold.schemas.blocks import MISSING, Coded
+from streamfold.streams.columns.number_lists import ABSENT, NOT_NUMBERS, NumberLists, number_lists
 from streamfold.streams.columns.numbers import Notation, read_number
 from streamfold.streams.columns.packed_rows import take_coded
 from streamfold.streams.columns.table import Table
 from streamfold.streams.columns.values import plain_value, text_of
-from streamfold.streams.columns.vectors import ABSENT, NOT_NUMBERS, NumberLists, number_lists
 
 
 @dataclass(kw_only=True)

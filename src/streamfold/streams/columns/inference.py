@@ -13,12 +13,12 @@ from streamfold.schemas.features import Schema
 from streamfold.schemas.job import Job
 from streamfold.streams.columns import derivation
 from streamfold.streams.columns.leaks import LEAK, LeakTest
+from streamfold.streams.columns.number_lists import element_names
 from streamfold.streams.columns.packed_rows import take
 from streamfold.streams.columns.packing import pack, read_numbers
 from streamfold.streams.columns.profile import FREE_TEXT, ColumnType, Profile
 from streamfold.streams.columns.roles import declared_kinds, time_columns, with_columns
 from streamfold.streams.columns.table import TABLE_CELLS, Fault, Kind, Table, shown
-from streamfold.streams.columns.vectors import element_names
 
 # The target of a table whose classes are given apart from it. No column has this name.
 NO_TARGET = "\0"

@@ -14,12 +14,12 @@ from streamfold.schemas.features import Schema
 from streamfold.schemas.messages import Rejection
 from streamfold.streams.columns.entity_keys import read_keys
 from streamfold.streams.columns.names import merged_names, missing_words, own_words
+from streamfold.streams.columns.number_lists import element_names
 from streamfold.streams.columns.numbers import read_number
 from streamfold.streams.columns.packed_rows import take, take_coded
 from streamfold.streams.columns.strings import series_of, strings_of
 from streamfold.streams.columns.table import ROW_WEIGHT, Fault, Table, shown
 from streamfold.streams.columns.times import read_times
-from streamfold.streams.columns.vectors import element_names
 from streamfold.streams.columns.words import hash_words
 
 NOT_ONE_VALUE = "a list or an object, where one value belongs"

@@ -13,8 +13,8 @@ from streamfold.errors import StreamfoldError
 from streamfold.schemas import limits
 from streamfold.schemas.arrays import Flags, Floats, Longs
 from streamfold.schemas.blocks import Coded, Strings
+from streamfold.streams.columns.number_lists import NumberLists
 from streamfold.streams.columns.strings import strings_of
-from streamfold.streams.columns.vectors import NumberLists
 
 # A table has at most about this many rows, and this many cells however wide its rows are.
 TABLE_ROWS = 1 << 15

@@ -15,11 +15,11 @@ from streamfold.schemas.features import Schema
 from streamfold.streams.columns import packing
 from streamfold.streams.columns.entity_keys import read_key
 from streamfold.streams.columns.names import class_name, missing_words, own_words
+from streamfold.streams.columns.number_lists import element_names, number_lists
 from streamfold.streams.columns.numbers import read_number
 from streamfold.streams.columns.table import NOT_UTF8, shown
 from streamfold.streams.columns.times import read_time, time_fault
 from streamfold.streams.columns.values import plain_value, text_of
-from streamfold.streams.columns.vectors import element_names, number_lists
 from streamfold.streams.columns.words import hash_rows
 from streamfold.streams.formats.json.json_table import NO_COLUMNS, NOT_AN_OBJECT, parents_of
 

@@ -18,11 +18,11 @@ from streamfold.schemas import limits
 from streamfold.schemas.arrays import Flags, Floats, Longs
 from streamfold.schemas.blocks import MISSING, Coded
 from streamfold.schemas.features import Schema
+from streamfold.streams.columns.number_lists import NumberLists, number_lists
 from streamfold.streams.columns.numbers import read_number
 from streamfold.streams.columns.packing import used_columns
 from streamfold.streams.columns.table import NO_VALUES, Fault, Table, table_rows
 from streamfold.streams.columns.values import text_of
-from streamfold.streams.columns.vectors import NumberLists, number_lists
 from streamfold.streams.formats.json.json_objects import (
     Objects,
     decode_records,
