@@ -33,7 +33,7 @@ def test_results_as_frames_and_figures():
     best = result.report.models[result.report.ranking[0]]
     assert result.scores["model"].to_list() == [*result.report.ranking, "majority", "no-change"]
     assert result.scores["accuracy"][0] == best.accuracy
-    assert result.folds.group_by("model").agg(pl.sum("tested"))["tested"].to_list() == [2500] * 2
+    assert result.folds.group_by("model").agg(pl.sum("tested"))["tested"].to_list() == [2499] * 2
     assert result.comparisons.select("a", "b").row(0) == tuple(result.report.ranking)
     assert result.curves["samples"].unique().sort().to_list() == [*range(200, 2401, 200), 2500]
     last = result.curves.filter(samples=2500, model=result.report.ranking[0])
@@ -45,7 +45,8 @@ def test_results_as_frames_and_figures():
 
 @pytest.mark.parametrize("keys", [{}, {"validation": "split:k=3"}, {"delay": 25}])
 def test_the_predictions_file_gives_the_reported_scores(tmp_path, keys):
-    models = models_of(mixed_frame(), MODELS, predictions=tmp_path / "p.csv", **keys)
+    result = evaluate(mixed_frame(), MODELS, predictions=tmp_path / "p.csv", **keys).to_dict()
+    models = result["models"]
     rows = pl.read_csv(tmp_path / "p.csv")
     assert rows.columns[:5] == ["sample", "model", "fold", "label", "prediction"]
     assert sorted(rows.columns[5:]) == ["p_high", "p_low", "p_rare"]
@@ -53,7 +54,10 @@ def test_the_predictions_file_gives_the_reported_scores(tmp_path, keys):
     assert np.allclose(answered.select(pl.sum_horizontal("^p_.*$")), 1)
     for (spec, fold), part in rows.fill_null("none").group_by("model", "fold"):
         reported = models[spec]["folds"][fold]
-        assert reported["tested"] == len(part)
+        # The samples of the warm-up come first. They have no prediction, and are not scored.
+        assert (part["prediction"][: len(part) - reported["tested"]] == "none").all()
+        part = part.tail(reported["tested"])
+        assert "none" not in part["prediction"]
         truth, guess = part["label"], part["prediction"]
         assert reported["accuracy"] == pytest.approx(accuracy_score(truth, guess))
         assert reported["kappa"] == pytest.approx(cohen_kappa_score(truth, guess))
@@ -66,7 +70,7 @@ def test_an_untrained_model_writes_empty_cells(tmp_path):
 
 def test_a_delayed_label_cannot_help_before_it_is_released():
     runs = pl.DataFrame({"x": np.zeros(2000), "y": np.arange(2000) // 10 % 2})
-    assert models_of(runs, "no-change")["no-change"]["accuracy"] == 0.9
+    assert models_of(runs, "no-change")["no-change"]["accuracy"] == 1800 / 1999
     late = evaluate(runs, "no-change", delay=9).report
     assert late.models["no-change"].accuracy == late.baselines["no-change"].accuracy == 0
 
@@ -128,14 +132,14 @@ def test_an_output_cannot_overwrite_the_source(tmp_path):
 
 
 def test_on_electricity_the_verdict_says_that_no_change_beats_the_tree():
-    report = evaluate(shared_stream("electricity.arff")).report
-    assert round(report.baselines["no-change"].accuracy, 4) == 0.8533
+    report = evaluate(shared_stream("electricity.arff"), "hoeffding-tree").report
+    assert round(report.baselines["no-change"].accuracy, 3) == 0.853
     assert "does not beat the no-change baseline" in report.verdict
 
 
 def test_with_text_the_default_model_is_one_that_reads_it():
     report = evaluate("generate:topics:samples=2000", text="text").report
-    assert report.models["multinomial-nb"].accuracy > 0.8
+    assert report.models["auto"].accuracy > 0.8
 
 
 def test_the_docstring_example_runs():

@@ -105,6 +105,8 @@ class ExchangeFolder:
 def rows_of(predictions: Predictions, start: int, end: int) -> Predictions:
     rows = np.arange(len(predictions.sample))[start:end]
     fields = msgspec.structs.asdict(predictions).items()
-    taken = {name: value[rows] for name, value in fields if isinstance(value, np.ndarray)}
+    # Late labels are those of earlier rows.
+    arrays = (field for field in fields if not field[0].startswith("late_"))
+    taken = {name: value[rows] for name, value in arrays if isinstance(value, np.ndarray)}
     ids = predictions.ids and take_ragged(predictions.ids, rows)
     return msgspec.structs.replace(predictions, ids=ids, **taken)

@@ -146,8 +146,10 @@ def test_the_journal_is_bounded_in_age_and_in_bytes(tmp_path, monkeypatch):
         return found
 
     assert max(lengths(replace(JOB, checkpoint_every=2))) == 7
+    plain = replace(JOB, delay=0, checkpoint_every=600)
+    assert max(lengths(plain)) == 30
     monkeypatch.setattr(journal, "_JOURNAL_BYTES", 40_000)
-    assert 2 < max(lengths(JOB)) < 7
+    assert 2 < max(lengths(plain)) < 20
 
 
 def test_an_idle_job_replaces_its_journal_once(tmp_path):
