@@ -25,10 +25,16 @@ def up(
         int | None,
         typer.Option(min=1, max=64, metavar="N", help="TaskManager processes, of 4 slots each."),
     ] = None,
+    prometheus: Annotated[
+        int | None,
+        typer.Option(
+            min=1, max=65_000, metavar="PORT", help="New TaskManagers serve metrics from here up."
+        ),
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Start whatever is not running."""
-    _show(_stack().up(taskmanagers), as_json)
+    _show(_stack().up(taskmanagers, prometheus), as_json)
 
 
 @stack.command()

@@ -14,6 +14,7 @@ from streamfold.errors import StreamfoldError
 from streamfold.operators import FAULT, faults, shortcut
 from streamfold.operators.connector import as_lines
 from streamfold.operators.exchange import ExchangeFolder
+from streamfold.operators.gauges import FlinkGauges
 from streamfold.operators.internals.worker import ImportsNumba
 from streamfold.operators.offset_checks import OffsetChecks
 from streamfold.operators.shipped import job_in_worker
@@ -32,7 +33,6 @@ from streamfold.operators.ticks import Ticks
 from streamfold.pipeline.steps import Arrival, End, Input, Moved, Tick
 from streamfold.schemas.job import is_topic
 from streamfold.schemas.launch import Launch, is_live
-from streamfold.schemas.reports import Report
 from streamfold.streams.kafka import outgoing
 
 BYTES = Types.PRIMITIVE_ARRAY(Types.BYTE())
@@ -44,13 +44,6 @@ PREDICTIONS = OutputTag("predictions", Types.STRING())
 _END_OF_TIME = 2**63 - 1
 _TICK_MILLISECONDS = 500
 _IDLE_SECONDS = 1.0
-
-_GAUGES: dict[str, Callable[[Report], int]] = {
-    "samples": lambda report: report.samples,
-    "rejected": lambda report: report.rejected,
-    "pending_labels": lambda report: report.counts.pending,
-    "model_bytes": lambda report: sum(size.bytes for size in report.sizes.values()),
-}
 
 
 class _KeyedStore:
@@ -231,10 +224,7 @@ class ScoreFunction(_StepFunction[StoredScore]):
 
     def open(self, context: RuntimeContext) -> None:
         super().open(context)
-        self._latest: Report | None = None
-        group = context.get_metrics_group().add_group("streamfold")
-        for name, read in _GAUGES.items():
-            group.gauge(name, lambda read=read: read(self._latest) if self._latest else 0)
+        self._gauges = FlinkGauges(context.get_metrics_group())
 
     def on_data(self, score: StoredScore, data: bytes, context: Any) -> Iterable[object]:
         job, results = self.launch.job, score.process(Message.decode(data))
@@ -253,7 +243,7 @@ class ScoreFunction(_StepFunction[StoredScore]):
                 SCORE, predictions=results.predictions, before=results.before
             )
         if reports := [lazy.report() for lazy in results.reports]:
-            self._latest = reports[-1]
+            self._gauges.update(reports[-1])
             if self.exchange:
                 self.exchange.write_results(SCORE, reports=reports)
             if is_topic(job.metrics):

@@ -69,6 +69,14 @@ class OffsetChecks(ExitStack):
             moves += [Moved(replace(read, next=read.next | passed))] if passed else []
         return moves
 
+    def lag(self) -> int:
+        """Count the offsets that have yet to be read."""
+        return sum(
+            max(0, end - read.next.get(partition, 0))
+            for read in self._route.position.of(self._job)
+            for partition, end in self._connection(read.from_labels).offsets(LATEST).items()
+        )
+
     def _connection(self, from_labels: bool) -> Connection:
         if from_labels not in self._connections:
             topic = parse_topic(str(self._job.labels if from_labels else self._job.source))

@@ -40,6 +40,7 @@ def run_on_flink(job: Job, watcher: Watcher, failures: list[str]) -> Result:
             latest[:] = [output]
             curves.add(point_of(output))
             watcher.update(output)
+            outputs.publish(output)
         elif isinstance(output, Rejection):
             outputs.reject([output])
         else:

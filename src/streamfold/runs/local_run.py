@@ -56,6 +56,8 @@ def run_locally(
         if folder is not None:
             outputs.keep_in(folder.path, engine.score.predicted if folder.resumed else None)
         stack.enter_context(outputs)
+        if outputs.exporter is not None:
+            outputs.exporter.lag = getattr(inputs, "lag", None)
         if is_topic(job.source):
             inputs = _until_interrupted(inputs, failures, ends=folder is None)
         if folder is not None:
@@ -68,7 +70,7 @@ def run_locally(
                 if lazy.marker.final:
                     with stopwatch.running():
                         report = lazy.report()
-                elif watcher.due or job.metrics is not None or not lazy.marker.scheduled:
+                elif watcher.due or job.metrics or job.prometheus or not lazy.marker.scheduled:
                     if (read := progress()) is not None:
                         share = lazy.marker.samples / max(1, engine.router.samples)
                         watcher.progress = read * share

@@ -3,10 +3,11 @@
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import msgspec
 
+from streamfold.cluster.extra import require_kafka_extra
 from streamfold.errors import StreamfoldError
 from streamfold.outputs import whole_file, writing
 from streamfold.report.watcher import Watcher
@@ -17,6 +18,9 @@ from streamfold.schemas.blocks import Predictions
 from streamfold.schemas.job import Job, is_topic
 from streamfold.schemas.messages import Rejection
 from streamfold.schemas.reports import Report
+
+if TYPE_CHECKING:
+    from streamfold.runs.exporter import Exporter
 
 _REJECTIONS_KEPT = 100
 
@@ -61,6 +65,7 @@ class RunOutputs(ExitStack):
         self._files: dict[str, _OutputFile] = {}
         self._kept: KeptPredictions | None = None
         self._live = False
+        self.exporter: Exporter | None = None
         self._resumed_at: Mapping[str, int] | None = None
 
     def keep_in(self, folder: Path, resumed_at: Mapping[str, int] | None) -> None:
@@ -71,6 +76,11 @@ class RunOutputs(ExitStack):
 
     def __enter__(self) -> Self:
         job = self._job
+        if job.prometheus is not None:
+            require_kafka_extra("`prometheus`")
+            from streamfold.runs.exporter import Exporter
+
+            self.exporter = self.enter_context(Exporter(job.prometheus))
         if job.rejected is not None and not is_topic(job.rejected):
             path, mode = Path(job.rejected), "wb" if self._resumed_at is None else "ab"
             # A live run has no end to wait for, so its rejections show at once.
@@ -109,7 +119,8 @@ class RunOutputs(ExitStack):
             self._write("rejected", msgspec.json.Encoder().encode_lines(rejections))
 
     def publish(self, report: Report) -> None:
-        pass
+        if self.exporter is not None:
+            self.exporter.report = report
 
     def flush(self) -> bool:
         """Make the results so far safe from a crash. Returns whether all were written."""
@@ -160,6 +171,7 @@ class TopicOutputs(RunOutputs):
         self._topics.send("rejected", rejections)
 
     def publish(self, report: Report) -> None:
+        super().publish(report)
         self._topics.send("metrics", [report])
 
     def flush(self) -> bool:

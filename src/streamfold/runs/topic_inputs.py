@@ -21,7 +21,7 @@ class TopicInputs(ExitStack):
         launch, self._route = start.launch, start.engine.route
         self._source = self.enter_context(open_topic(launch.job, launch.schema, launch.backlogs))
         self._checks = self.enter_context(OffsetChecks(launch.job, self._route))
-        self.progress = self._source.progress
+        self.progress, self.lag = self._source.progress, self._checks.lag
 
     def __iter__(self) -> Iterator[Input]:
         """Yield inputs until a bounded job ends. On idle topics there are still many a second."""

@@ -55,6 +55,11 @@ def unattended(job: Job) -> Job:
             f"a submitted job reads a topic, not {job.source}; put the file on one with "
             "`streamfold produce`, or use `streamfold run --engine flink`"
         )
+    if job.prometheus is not None:
+        raise StreamfoldError(
+            "a submitted job's metrics go through the cluster's Prometheus reporter; "
+            "leave out `prometheus`"
+        )
     for key in ("predictions", "rejected"):
         if (place := getattr(job, key)) and not is_topic(place):
             raise StreamfoldError(

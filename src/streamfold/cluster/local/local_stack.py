@@ -38,7 +38,7 @@ class Stack:
         self.folder = state_folder().resolve() / "stack"
         self._broker = Broker(self.folder / "kafka", port=_KAFKA_PORT, detached=True)
 
-    def up(self, taskmanagers: int | None = None) -> Status:
+    def up(self, taskmanagers: int | None = None, prometheus: int | None = None) -> Status:
         """Start whatever is not running. Unless told, it has as many TaskManagers as last time.
 
         If anything fails to start, all that this call has started is ended.
@@ -47,7 +47,7 @@ class Stack:
         with locked(self.folder.parent):
             broker_jars()
             before = self._cluster()
-            cluster = self._cluster(taskmanagers or len(before.taskmanagers) or 1)
+            cluster = self._cluster(taskmanagers or len(before.taskmanagers) or 1, prometheus)
             self._retire(before.taskmanagers[len(cluster.taskmanagers) :])
             services = (self._broker.service, cluster.jobmanager, *cluster.taskmanagers)
 
@@ -79,10 +79,14 @@ class Stack:
             self._retire(cluster.taskmanagers)
             shutil.rmtree(self.folder if erase else cluster.folder / "tmp", ignore_errors=True)
 
-    def _cluster(self, taskmanagers: int | None = None) -> FlinkCluster:
+    def _cluster(
+        self, taskmanagers: int | None = None, prometheus: int | None = None
+    ) -> FlinkCluster:
         folder = self.folder / "flink"
         count = taskmanagers or len(list(folder.glob("taskmanager-*.id")))
-        return FlinkCluster(folder, count, slots=_SLOTS, port=_FLINK_PORT, detached=True)
+        return FlinkCluster(
+            folder, count, slots=_SLOTS, port=_FLINK_PORT, detached=True, prometheus=prometheus
+        )
 
     def _retire(self, taskmanagers: list[Service]) -> None:
         for taskmanager in taskmanagers:

@@ -3,6 +3,7 @@
 import importlib.util
 import json
 import os
+import shutil
 import sys
 from collections.abc import Mapping
 from functools import partial
@@ -129,8 +130,10 @@ class FlinkCluster:
         port: int | None = None,
         detached: bool = False,
         settings: Mapping[str, str] | None = None,
+        prometheus: int | None = None,
     ) -> None:
-        self.folder = folder.resolve()
+        """`prometheus` is the port of the first TaskManager's metrics. The others follow it."""
+        self.folder, self._prometheus = folder.resolve(), prometheus
         self.jobmanager = Service(self.folder, "jobmanager", detached=detached)
         self.taskmanagers = [
             Service(self.folder, f"taskmanager-{number}", detached=detached)
@@ -184,9 +187,8 @@ class FlinkCluster:
             name = f"{taskmanager.name}-{os.urandom(4).hex()}"
             (self.folder / f"{taskmanager.name}.id").write_text(name)
             options = (*WORKER_OPTIONS, *_memory_limits(self._saved_settings()))
-            self._launch(
-                taskmanager, options, *launcher, entry, f"-Dtaskmanager.resource-id={name}"
-            )
+            own = (f"-Dtaskmanager.resource-id={name}", *self._reporter(taskmanager))
+            self._launch(taskmanager, options, *launcher, entry, *own)
         for taskmanager in self.taskmanagers:
             # Whoever answers at the port may be another cluster, which won it from this JobManager.
             taskmanager.wait_until(partial(self._has_registered, taskmanager), self.jobmanager)
@@ -199,6 +201,19 @@ class FlinkCluster:
     def kill(self) -> None:
         for service in (*self.taskmanagers, self.jobmanager):
             service.kill()
+
+    def _reporter(self, taskmanager: Service) -> list[str]:
+        if self._prometheus is None:
+            return []
+        plugin = self.folder / "plugins" / "metrics-prometheus"
+        if not plugin.exists():
+            shutil.copytree(flink_home() / "plugins" / plugin.name, plugin)
+        settings = {
+            "factory.class": "org.apache.flink.metrics.prometheus.PrometheusReporterFactory",
+            "port": self._prometheus + self.taskmanagers.index(taskmanager),
+            "filterLabelValueCharacters": "false",
+        }
+        return [f"-Dmetrics.reporter.prometheus.{key}={value}" for key, value in settings.items()]
 
     def _saved_settings(self) -> dict[str, str]:
         path = self.folder / "config.yaml"
