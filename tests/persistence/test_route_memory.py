@@ -58,6 +58,12 @@ def test_samples_that_waited_in_a_backtest_get_their_labels_from_a_topic(tmp_pat
     assert (event.sample, event.x, event.label, event.repeats) == (9, 8.0, "fine", (1,))
 
 
+def test_samples_that_cannot_wait_on_in_the_loading_job_are_counted(tmp_path):
+    plan, router = after(on_topics(payments(20))[:20], **LIVE)
+    loaded = saved_and_loaded(router, plan, tmp_path, time="time")
+    assert counts_in(loaded.finish().blocks).expired == 20
+
+
 def test_a_model_that_was_saved_before_it_had_learnt_is_still_warming_up(tmp_path):
     plan, router = after(on_topics(payments(20))[:20], **LIVE)
     loaded = saved_and_loaded(router, plan, tmp_path, **LIVE)

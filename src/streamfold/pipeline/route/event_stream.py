@@ -75,7 +75,8 @@ class EventStream:
 
     def counts(self) -> dict[str, Any]:
         """Fields of a report's `Counts`."""
-        waiting = self._join.counts() if self._join else {}
+        waiting = self._join.counts() if self._join else {"expired": 0}
+        waiting["expired"] += self.intake.counts["dropped"]
         return self.intake.shown_counts() | self._timeline.clock.counts() | waiting
 
     def state(self) -> State:
@@ -99,6 +100,9 @@ class EventStream:
         if self._join is not None and waits_alike:
             self._join.restore(state["join"], len(self.intake.coder.classes.codes))
             self._join.forget_counts()
+        elif state["join"] is not None:
+            dropped = np.count_nonzero(state["join"]["entries"]["slot"] >= 0)
+            self.intake.counts["dropped"] = int(dropped)
         reads_alike = waits_alike and state["on_topic"] == is_topic(self._plan.job.source)
         self._timeline.restore(state["timeline"], with_rows=reads_alike)
         self._timeline.clock.forget_counts()
