@@ -1,6 +1,7 @@
 import json
 
 import httpx
+import polars as pl
 import pytest
 
 from streamfold import evaluate
@@ -16,21 +17,21 @@ predictions = "{0}-predictions"
 target = "fraud"
 id = "id"
 time = "time"
+label_time = "known"
 entities = ["customer"]
 models = ["logistic", "arf:members=3"]
 serve = "arf:members=3"
 validation = "cross:k=2"
 """
 ROWS = rig.generated("payments:customers=50", 4001).drop("reported").rename({"class": "fraud"})
-SAMPLES, LABELS = ROWS.drop("fraud"), ROWS.select("id", label="fraud")
+SAMPLES = ROWS.drop("fraud")
+# Each label comes 100 samples late.
+LABELS = ROWS.select("id", label="fraud", known=pl.col("time").shift(-100))
 
 
 def feed(topic, start, end):
-    """Each label comes 100 samples late."""
-    times = ROWS["time"].str.to_datetime(time_zone="UTC").dt.epoch("ms").to_numpy()
-    rig.produce(topic, SAMPLES[start:end], timestamps=times[start:end])
-    first = max(start, 100)
-    rig.produce(f"{topic}-labels", LABELS[first - 100 : end - 100], timestamps=times[first:end] + 1)
+    rig.produce(topic, SAMPLES[start:end])
+    rig.produce(f"{topic}-labels", LABELS[max(start - 100, 0) : end - 100])
 
 
 @pytest.mark.cluster
