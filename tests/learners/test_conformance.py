@@ -14,7 +14,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from streamfold.learners.catalog import installed_learners, learner_type, resolve_model
+from streamfold.learners.catalog import LEARNERS, installed_learners, learner_type, resolve_model
 from streamfold.schemas import limits
 from streamfold.schemas.spec import describe_options
 from tests.learners.harness import Driver, accuracy, run, stream
@@ -53,8 +53,8 @@ def has_option(name, option):
 
 every_model = models(NAMES)
 # How well a user's own model learns is not ours to test.
-feature_readers = models(set(NAMES) - BASELINES - {"river"})
-number_readers = models(set(NAMES) - BASELINES - COUNTERS - {"river"})
+feature_readers = models(set(LEARNERS) - BASELINES - {"river"})
+number_readers = models(set(LEARNERS) - BASELINES - COUNTERS - {"river"})
 
 
 def rough_stream(spec, rows=3000, seed=0):
