@@ -8,6 +8,7 @@ from msgspec import Meta
 from streamfold.compiled import kernel
 from streamfold.compiled.random import below
 from streamfold.learners.base import NO_DRIFTS, Learner, LearnerContext, Settings
+from streamfold.learners.common.row_voter import RowVoter
 from streamfold.schemas import stored
 from streamfold.schemas.arrays import Floats, Longs, State, grown
 from streamfold.schemas.blocks import Events
@@ -72,6 +73,9 @@ class NoChange(_Baseline[Options]):
     def process(self, events: Events, votes: Floats) -> Longs:
         _run_no_change(self._fitting(votes), events, votes)
         return NO_DRIFTS
+
+    def row_voter(self, classes: int) -> RowVoter:
+        return RowVoter(_run_no_change, self._fitting(np.zeros((0, classes))))
 
 
 @kernel
