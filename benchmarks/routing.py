@@ -74,7 +74,7 @@ def seconds(keys, count, block_rows):
         rows = start + np.argsort(np.arange(start, end) % partitions, kind="stable")
         blocks += [take(topic, rows) for topic in whole]
     inputs = [(block, block.origins and reached(block.origins)) for block in blocks]
-    router, merger = Router(Plan(job, schema), "run", 1), Merger(backlogs, 0, schema)
+    router, merger = Router(Plan(job, schema), "run", 1), Merger(backlogs, 0, schema, 1 << 28)
     started = time.process_time()
     for block, offsets in inputs:
         for merged in merger.add(block, offsets, 0.0) if offsets else [block]:

@@ -146,7 +146,7 @@ def test_rejections_that_leave_no_samples_show_in_a_report_on_idle_input():
     router = Router(Plan(JOB, SCHEMA), "run", 1)
     for frame in (stable(3500), stable(100).with_columns(amount=np.inf)):
         router.process(packed(frame_table(frame), 0))
-    ((alert,),) = (marker.alerts for marker in router.idle().blocks[0].info.markers)
+    ((alert,),) = (marker.alerts for marker in router.report().blocks[0].info.markers)
     assert (alert.kind, alert.since) == ("rejections", 3500)
 
 

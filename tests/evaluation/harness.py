@@ -41,7 +41,7 @@ def routed(router, X, y, block=None, idle=False):
     for start in range(0, len(y), block):
         yield from router.process(packed(X[start : start + block], y[start : start + block])).blocks
         if idle:
-            yield from router.idle().blocks
+            yield from router.report().blocks
     yield from router.finish().blocks
 
 
@@ -63,7 +63,7 @@ def voted(plan, block, votes, drifts=()):
             made = np.ascontiguousarray(table[info.sample[info.predict[role]] - 1][:, labels])
             at = np.array(found, np.int64).reshape(-1, 2)
             vote_sums.append(VoteSum(spec, role, made, at, ModelSize()))
-    return VotedBlock(number=block.number, shard=0, voters=1, vote_sums=vote_sums, info=info)
+    return VotedBlock(shard=0, vote_sums=vote_sums, info=info)
 
 
 def scored(y, votes, block=None, idle=False, drifts=(), **settings):

@@ -53,7 +53,7 @@ def reports_of(job, blocks, idle=False):
     with LocalEngine(Plan(job, stream()[0]), "run") as engine:
         for block in blocks:
             results += engine.run(engine.router.process(block).blocks)
-            results += engine.run(engine.router.idle().blocks) if idle else []
+            results += engine.run(engine.router.report().blocks) if idle else []
         results += engine.run(engine.router.finish().blocks)
     return comparable(reading for scored in results for reading in scored.reports)
 

@@ -74,7 +74,7 @@ def in_shards(block):
     for shard, share in enumerate((0.5, 0.25, 0.25)):
         vote_sums = [msgspec.structs.replace(b, votes=b.votes * share) for b in block.vote_sums]
         info = block.info if shard == 1 else None
-        yield VotedBlock(number=block.number, shard=shard, voters=3, vote_sums=vote_sums, info=info)
+        yield VotedBlock(shard=shard, vote_sums=vote_sums, info=info)
 
 
 @pytest.mark.parametrize(

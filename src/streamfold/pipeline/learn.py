@@ -39,9 +39,7 @@ class Shard:
             weights = members[0].member_weights() if block.info.markers else {}
             vote_sums.append(VoteSum(spec, role, votes, drifts, size, weights))
         return VotedBlock(
-            number=block.number,
             shard=self._number,
-            voters=len(self._layout),
             vote_sums=vote_sums,
             info=block.info if self._number == min(self._layout) else None,
         )

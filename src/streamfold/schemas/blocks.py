@@ -14,15 +14,6 @@ from streamfold.schemas.reports import Alert, Counts, ModelSize, RejectionGroup
 MISSING = -1
 NO_TIME = -(2**63)
 
-# Savepoints hold blocks, so a field keeps the name that it was first stored under.
-_STORED_NAMES = {
-    "info": "ledger",
-    "markers": "stops",
-    "shard": "lane",
-    "shards": "lanes",
-    "vote_sums": "ballots",
-}
-
 
 class Coded(msgspec.Struct):
     """A column of strings with a dictionary of its own: distinct names, in any order."""
@@ -55,7 +46,7 @@ class Origins(msgspec.Struct):
 
 
 class PackedBlock(msgspec.Struct, kw_only=True):
-    """Parsed records, from pack to route."""
+    """Parsed records, from pack to route. Savepoints hold them, so a new field needs a default."""
 
     numbers: Floats  # [n, numeric features]; NaN is missing
     categories: list[Coded]  # one per nominal feature
@@ -75,8 +66,6 @@ class PackedBlock(msgspec.Struct, kw_only=True):
     deletes: int = 0
     # Offsets that were gone before they were read.
     lost: int = 0
-    # Rows that came out of order: after a newer record had been used.
-    late: int = 0
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -119,7 +108,7 @@ class ReportMarker(msgspec.Struct, kw_only=True):
     final: bool = False
 
 
-class BlockInfo(msgspec.Struct, kw_only=True, rename=_STORED_NAMES):
+class BlockInfo(msgspec.Struct, kw_only=True):
     """What score needs to know about a block, besides the votes.
 
     `predict` and `score` have a row per role: one for each fold, then the serving role if the
@@ -152,10 +141,9 @@ class BlockInfo(msgspec.Struct, kw_only=True, rename=_STORED_NAMES):
     times: Longs | None = None  # [n]
 
 
-class RoutedBlock(msgspec.Struct, kw_only=True, rename=_STORED_NAMES):
+class RoutedBlock(msgspec.Struct, kw_only=True):
     """Events for every fold, from route to each shard that holds a unit."""
 
-    number: int  # counts blocks from 0
     shards: int
     # Model to the shard of its first unit. Kept by route, so that it survives a change of models.
     placement: dict[str, int]
@@ -180,12 +168,10 @@ class VoteSum(msgspec.Struct):
     weights: dict[str, float] = {}  # of a stack's members, in a block with markers
 
 
-class VotedBlock(msgspec.Struct, kw_only=True, rename=_STORED_NAMES):
+class VotedBlock(msgspec.Struct, kw_only=True):
     """One shard's answer to a block, from learn to score. Exactly one shard passes the info on."""
 
-    number: int
     shard: int
-    voters: int  # how many shards answer this block
     vote_sums: list[VoteSum]
     info: BlockInfo | None
 

@@ -149,15 +149,6 @@ def test_the_report_interval_grows_with_the_sample_count_alone(cuts):
     assert (np.diff(gaps) >= 0).all()
 
 
-def test_idle_input_gets_one_report():
-    router = Router(plan_for(), "run", 1)
-    assert router.idle().blocks == []
-    router.process(packed(numbered(5)))
-    (marker,) = router.idle().blocks[0].info.markers
-    assert (marker.samples, marker.scheduled, marker.final) == (5, False, False)
-    assert router.idle().blocks == []
-
-
 def test_class_weights_multiply_the_training_weight():
     block = routed_blocks(numbered(3), class_weight={"b": 4.0})[0]
     assert block.weights.tolist() == [1, 1, 4]
@@ -192,7 +183,8 @@ def test_a_report_on_a_job_that_goes_on_leaves_no_trace():
     router = Router(plan_for(delay=2), "run", 1)
     router.process(packed(numbered(5)))
     before = encode(router.state())
-    assert counts_in(router.report().blocks).pending == 3
+    (marker,) = router.report().blocks[0].info.markers
+    assert (marker.counts.pending, marker.scheduled, marker.final) == (3, False, False)
     assert encode(router.state()) == before
 
 

@@ -16,6 +16,7 @@ from streamfold.schemas.messages import Rejection
 from streamfold.streams.kafka.merge import Merger, reached
 
 SAMPLES, LABELS = False, True
+ROOM = 1 << 20
 START = 1_700_000_000_000
 SCHEMA = Schema(target="y", numeric=tuple("abcd"), nominal=("e",))
 
@@ -82,13 +83,13 @@ def merged(timestamps, random, most_polled=6):
         for n, part in enumerate(partitions)
     ]
     heads_first = list(heapq.merge(*partitions, key=lambda record: (record[3], *record[:3])))
-    merger, blocks = Merger(backlogs, 0, SCHEMA), []
+    merger, blocks = Merger(backlogs, 0, SCHEMA, ROOM), []
     while waiting := [part for part in partitions if part]:
         polled = [random.choice(waiting) for _ in range(random.randint(1, most_polled))]
         blocks += feed(merger, *[part.pop(0) for part in polled if part])
         if random.random() < 0.3:
             state = codec.decode(codec.encode(merger.state()), dict)
-            merger = Merger(backlogs, 0, SCHEMA)
+            merger = Merger(backlogs, 0, SCHEMA, ROOM)
             merger.restore(state)
     assert not merger.holds_rows
     return records_in(blocks), heads_first
@@ -119,7 +120,7 @@ def test_an_outlier_does_not_hold_its_partition_back(rows, error):
 
 
 def test_samples_are_merged_by_their_own_times_if_they_have_them():
-    merger = Merger([backlog(0, 0), backlog(1, 0)], lateness=0)
+    merger = Merger([backlog(0, 0), backlog(1, 0)], 0, SCHEMA, ROOM)
     records = [(SAMPLES, 0, 0, 10), (SAMPLES, 1, 0, 20)]
     block = replace(block_of(records), times=np.array([START + 1, START]))
     assert records_in(merger.add(block, reached(block.origins), 0.0)) == records[::-1]
@@ -127,9 +128,9 @@ def test_samples_are_merged_by_their_own_times_if_they_have_them():
 
 def test_rows_that_wait_get_the_columns_that_a_job_adds():
     backlogs = [backlog(0, 0), backlog(1, 0)]
-    merger = Merger(backlogs, 0, SCHEMA)
+    merger = Merger(backlogs, 0, SCHEMA, ROOM)
     assert feed(merger, (SAMPLES, 0, 0, 50)) == []
-    wider = Merger(backlogs, 0, replace(SCHEMA, numeric=tuple("abcxd"), nominal=("a", "e")))
+    wider = Merger(backlogs, 0, replace(SCHEMA, numeric=tuple("abcxd"), nominal=("a", "e")), ROOM)
     wider.restore(merger.state())
     (block,) = wider.finish()
     np.testing.assert_array_equal(block.numbers, [[0, 0, 0, np.nan, 50]])
@@ -137,7 +138,7 @@ def test_rows_that_wait_get_the_columns_that_a_job_adds():
 
 
 def test_a_remade_topic_does_not_wait_for_the_times_of_the_old_one():
-    merger = Merger([backlog(0, 0), backlog(0, -1, LABELS)], lateness=0)
+    merger = Merger([backlog(0, 0), backlog(0, -1, LABELS)], 0, SCHEMA, ROOM)
     feed(merger, (SAMPLES, 0, 0, 900))
     merger.seek([replace(backlog(0, 0), remade=True), backlog(0, 0, LABELS)])
     records = [(SAMPLES, 0, 0, 10), (LABELS, 0, 0, 20)]
@@ -145,19 +146,19 @@ def test_a_remade_topic_does_not_wait_for_the_times_of_the_old_one():
 
 
 def test_a_live_record_waits_for_no_idle_partition():
-    merger = Merger([backlog(0, -1), backlog(1, -1), backlog(0, -1, LABELS)], lateness=0)
+    merger = Merger([backlog(0, -1), backlog(1, -1), backlog(0, -1, LABELS)], 0, SCHEMA, ROOM)
     assert records_in(feed(merger, (SAMPLES, 0, 0, 50))) == [(SAMPLES, 0, 0, 50)]
     assert len(records_in(feed(merger, (SAMPLES, 1, 0, START)))) == 1
     assert len(records_in(feed(merger, (SAMPLES, 1, 1, 40)))) == 1
 
 
 def test_a_partition_that_was_added_later_is_merged_too():
-    merger = Merger([backlog(0, -1)], lateness=0)
+    merger = Merger([backlog(0, -1)], 0, SCHEMA, ROOM)
     assert records_in(feed(merger, (SAMPLES, 7, 0, 5))) == [(SAMPLES, 7, 0, 5)]
 
 
 def test_lateness_holds_a_record_until_all_have_passed_it_or_its_time_is_up():
-    merger = Merger([backlog(0, -1), backlog(1, -1)], lateness=200)
+    merger = Merger([backlog(0, -1), backlog(1, -1)], 200, SCHEMA, ROOM)
     assert feed(merger, (SAMPLES, 0, 0, 50), now=1000) == []
     assert records_in(feed(merger, (SAMPLES, 1, 0, 40), now=1000)) == [(SAMPLES, 1, 0, 40)]
     assert not any(merger.tick(now) for now in range(1001, 1200))
@@ -165,7 +166,7 @@ def test_lateness_holds_a_record_until_all_have_passed_it_or_its_time_is_up():
 
 
 def test_a_backlog_that_ends_in_a_bad_record_is_finished_by_it():
-    merger = Merger([backlog(0, 0), backlog(1, 0)], lateness=0)
+    merger = Merger([backlog(0, 0), backlog(1, 0)], 0, SCHEMA, ROOM)
     assert feed(merger, (SAMPLES, 0, 0, 50)) == []
     bad = block_of([])
     bad.rejections, bad.lost = [Rejection(reason="not JSON", value=b"{", size=1)], 2
@@ -174,7 +175,7 @@ def test_a_backlog_that_ends_in_a_bad_record_is_finished_by_it():
 
 
 def test_a_partition_whose_last_record_was_deleted_is_passed_over_in_the_end():
-    merger = Merger([backlog(0, 0), backlog(1, 9)], lateness=0)
+    merger = Merger([backlog(0, 0), backlog(1, 9)], 0, SCHEMA, ROOM)
     assert feed(merger, (SAMPLES, 0, 0, 50)) == []
     assert merger.tick(3600.0) == [], "an outage is not the partition's silence"
     assert len(records_in(b for second in range(200) for b in merger.tick(3601.0 + second))) == 1
@@ -182,7 +183,7 @@ def test_a_partition_whose_last_record_was_deleted_is_passed_over_in_the_end():
 
 
 def test_the_buffer_is_bounded_and_asks_for_the_others_to_be_paused():
-    merger = Merger([backlog(0, 999), backlog(0, 999, LABELS)], 0, most_bytes=5000)
+    merger = Merger([backlog(0, 999), backlog(0, 999, LABELS)], 0, SCHEMA, most_bytes=5000)
     used = []
     for offset in range(200):
         used += records_in(feed(merger, (LABELS, 0, offset, 100 + offset)))
@@ -193,7 +194,7 @@ def test_the_buffer_is_bounded_and_asks_for_the_others_to_be_paused():
 
 @pytest.mark.parametrize("timestamp", [-1, 2**63 - 1])
 def test_any_timestamp_has_a_place(timestamp):
-    merger = Merger([backlog(0, 0), backlog(1, 0)], lateness=0)
+    merger = Merger([backlog(0, 0), backlog(1, 0)], 0, SCHEMA, ROOM)
     blocks = feed(merger, (SAMPLES, 1, 0, timestamp)) + feed(merger, (SAMPLES, 0, 0, 7))
     times = [time for block in blocks for time in block.origins.timestamp.tolist()]
     assert times == sorted([timestamp, 7])

@@ -55,7 +55,6 @@ def _router(old: State, names: list[list[str]]) -> State:
     return {
         "signature": old["signature"] | {"settings": settings | added},
         "schema": old["schema"],
-        "unreported": old["unreported"],
         "rejections": {"groups": []},
         "intake": intake
         | {"dictionaries": _dictionaries(intake["dictionaries"], old["baselines"])},
@@ -74,9 +73,7 @@ def _router(old: State, names: list[list[str]]) -> State:
         "monitors": None,
         "kept": old["kept"],
         "kept_names": names,
-        "dispatcher": {
-            key: old[key] for key in ("run", "placement", "baselines", "blocks", "trained")
-        }
+        "dispatcher": {key: old[key] for key in ("run", "placement", "baselines", "trained")}
         | {
             "warm_up": warm_up,
             "classes_seen": old["classes"],

@@ -43,7 +43,6 @@ class Dispatcher:
         self.baselines = BaselinePredictor()
         self.warm_up = WarmUp(plan.folds, plan.roles)
         self._units = sum(model.units * plan.roles_of(model.spec) for model in plan.models)
-        self.blocks = 0
         self._trained = np.zeros(plan.roles, np.int64)
         # Of the classes that have been coded, how many were on a row, and how many were revealed.
         self.classes_seen = self.classes_known = 0
@@ -71,7 +70,6 @@ class Dispatcher:
             "placement": self.placement,
             "baselines": self.baselines.state(),
             "warm_up": self.warm_up.state(),
-            "blocks": self.blocks,
             "trained": self._trained,
             "classes_seen": self.classes_seen,
             "classes_known": self.classes_known,
@@ -82,7 +80,6 @@ class Dispatcher:
         self.placement = self._placed(state["placement"])
         self.baselines.restore(state["baselines"], classes)
         self.warm_up.restore(state["warm_up"])
-        self.blocks = state["blocks"]
         self.classes_seen, self.classes_known = state["classes_seen"], state["classes_known"]
         self._trained = grown(state["trained"], (self._plan.roles,))[: self._plan.roles]
 
@@ -138,9 +135,7 @@ class Dispatcher:
             times=batch.times,
         )
         self.classes_known = self.classes_known if plan.answers else self.classes_seen
-        self.blocks += 1
         return RoutedBlock(
-            number=self.blocks - 1,
             shards=self.shards,
             placement=self.placement,
             rows=Rows(batch.numbers, batch.categories, batch.words),

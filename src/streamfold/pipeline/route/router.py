@@ -46,7 +46,7 @@ class Router:
         self._blank = self._with_derived(self._events.blank)
         self._kept = KeptRows(self._blank)
         self._rejections = RejectionGroups()
-        self._begun = self._unreported = False
+        self._begun = False
         self.samples = 0
 
     @property
@@ -74,7 +74,6 @@ class Router:
 
     def process(self, block: PackedBlock) -> Routed:
         self._begin()
-        self._unreported = True
         routed = self._route_all(self._events.process(block))
         counts = Counts(**self._events.counts())
         self._monitors.stream.watch_block(block, routed.rejections, counts)
@@ -86,23 +85,15 @@ class Router:
         numbers = self._derived.peek(block, self.latest + 1)
         return self._intake.coder.peek(block)._replace(numbers=numbers)
 
-    def idle(self) -> Routed:
-        """Ask for a report outside the schedule, if a block has come since the last such one."""
-        if not self._unreported:
-            return Routed([], [])
-        self._unreported = False
-        return self._unscheduled_report()
-
     def report(self) -> Routed:
-        """Ask for a report on a job that will go on later. It leaves no trace in the state."""
+        """Ask for a report outside the schedule. It leaves no trace in the state."""
         self._begin()
-        routed = self._unscheduled_report()
-        self._dispatcher.blocks -= len(routed.blocks)
-        return routed
+        (marker,) = self._markers([0], [self.samples])
+        marker.scheduled = False
+        return self._with_alerts(Routed(self._send(self._blank, [marker]), []))
 
     def finish(self) -> Routed:
         self._begin()
-        self._unreported = False
         blocks, rejections = self._route_all(self._events.finish())
         blocks += self._send_kept(self.samples)
         blocks[-1].info.markers[-1].final = True
@@ -145,7 +136,6 @@ class Router:
         return {
             "signature": signature(self._plan),
             "schema": msgspec.to_builtins(self._plan.schema),
-            "unreported": self._unreported,
             "rejections": self._rejections.state(),
             "intake": self._intake.state(),
             "waiting": self._events.state(),
@@ -158,7 +148,7 @@ class Router:
 
     def restore(self, state: State) -> None:
         check_resumes(self._plan, state["signature"])
-        self._begun, self._unreported = True, state["unreported"]
+        self._begun = True
         self._rejections.restore(state["rejections"])
         self._intake.restore(state["intake"])
         self._events.restore(state["waiting"])
@@ -238,11 +228,6 @@ class Router:
         blocks = self._send(batch, self._markers([len(batch)], [samples]))
         blocks[0].info.restart = self._plan.scheme.reserves
         return blocks
-
-    def _unscheduled_report(self) -> Routed:
-        (marker,) = self._markers([0], [self.samples])
-        marker.scheduled = False
-        return self._with_alerts(Routed(self._send(self._blank, [marker]), []))
 
     def _with_alerts(self, routed: Routed) -> Routed:
         self._monitors.stream.add_alerts(m for block in routed.blocks for m in block.info.markers)

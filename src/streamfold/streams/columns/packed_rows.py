@@ -11,7 +11,7 @@ from streamfold.schemas.ragged import concat_ragged, take_ragged
 
 # A block's optional arrays, and the value of a row whose block has none.
 _ARRAYS = {"weights": 1.0, "lines": 0, "times": NO_TIME, "label_times": NO_TIME, "keys": 0}
-_COUNTS = ("tombstones", "deletes", "lost", "late")
+_COUNTS = ("tombstones", "deletes", "lost")
 
 
 def take(block: PackedBlock, rows: Longs) -> PackedBlock:

@@ -67,12 +67,11 @@ class Merger:
         self,
         backlogs: Sequence[Backlog],
         lateness: float,
-        schema: Schema | None = None,
-        most_bytes: int = 256 << 20,
+        schema: Schema,
+        most_bytes: int,
     ) -> None:
-        """With a `schema`, rows that are restored get its columns."""
         self._lateness, self._most_bytes = lateness, most_bytes
-        self._names = ColumnNames.of(schema) if schema else None
+        self._names = ColumnNames.of(schema)
         self._partitions: dict[int, _Partition] = {}
         self._runs: list[_Run] = []
         # By rank, the rows after a jump in time, until later ones show whether it is real.
@@ -179,8 +178,6 @@ class Merger:
 
     def _checked(self, block: PackedBlock, state: State) -> PackedBlock:
         stored.require(block.origins is not None, "a row of the merge")
-        if state["names"] is None or self._names is None:
-            return block
         return checked_block(block, ColumnNames(*state["names"]), self._names)
 
     def _place(self, rank: int) -> int:
