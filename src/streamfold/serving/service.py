@@ -54,7 +54,10 @@ class PredictionService:
     def _load_kernels(self) -> None:
         """Answer a made-up sample, so that no request waits for the compiler."""
         schema = self.predictor.schema
-        self.answer([{schema.target: None} | ({schema.time: "2020-01-01"} if schema.time else {})])
+        sample = {schema.target: None} | ({schema.time: "2020-01-01"} if schema.time else {})
+        # A stack compiles its path for single rows when it meets the second.
+        for _ in range(2):
+            self.answer([sample])
 
 
 def _ids(block: PackedBlock) -> list[str]:
