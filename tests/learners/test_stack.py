@@ -1,5 +1,7 @@
 """Stacks, and `auto`: what they add to the conformance suite."""
 
+import copy
+
 import numpy as np
 import polars as pl
 import pytest
@@ -11,6 +13,7 @@ from streamfold.learners.catalog import resolve_model
 from streamfold.schemas import codec, limits
 from tests.commands import invoke
 from tests.learners.harness import Driver, accuracy, run, stream
+from tests.learners.test_conformance import rough_stream
 
 CHEAP = "stack:members=logistic+no-change"
 
@@ -98,6 +101,19 @@ def test_a_prediction_leaves_the_state_as_it_was():
     driver.members[0].process(asked.events(), votes := np.zeros((5, 6)))
     np.testing.assert_allclose(votes.sum(axis=1), 1)
     assert codec.encode(driver.members[0].state()) == before
+
+
+def test_rows_predicted_one_by_one_get_the_votes_of_a_block():
+    rows = rough_stream("mlp", 1200)
+    asked = rows[:30].having(predict=np.ones(30, bool), weight=np.zeros(30))
+    driver = Driver("auto", rows)
+    for start in range(0, len(rows), 300):
+        driver.run(rows[start : start + 300])
+        expected = driver.run(asked)
+        np.testing.assert_array_equal(driver.run(asked, block=1), expected)
+        assert driver.members[0]._predictor is not None
+        driver = copy.deepcopy(driver)
+        np.testing.assert_array_equal(driver.run(asked, block=1), expected)
 
 
 def test_one_huge_weight_does_not_stop_the_stack_from_learning():
