@@ -1,4 +1,4 @@
-"""The comparisons outside the grid. Each gives rows of what, target and result."""
+"""The comparisons outside the grid. Each gives rows of what was measured and its result."""
 
 import math
 import subprocess
@@ -27,7 +27,6 @@ def folds(given, time_river):
         found = f"{ratio} (accuracy {ours.accuracy:.1%} / {peer.accuracy:.1%})"
         yield (
             f"10 folds of the tree on two cores against EvaluatePrequentialCV, {stream}",
-            "10×",
             found,
         )
 
@@ -37,7 +36,7 @@ def cores(given, time_river):
     for spec, validation in (("arf", "prequential"), (TREE, "cross:k=10")):
         run = partial(run_once, spec, data, validation=validation)
         found = _in_turns(partial(run, parallelism=2), partial(run, parallelism=1))
-        yield f"Two cores against one, `{spec}`, `{validation}`", "1.7×", found
+        yield f"Two cores against one, `{spec}`, `{validation}`", found
 
 
 def process(given, time_river):
@@ -52,7 +51,6 @@ def process(given, time_river):
     for kind, seconds in ours.items():
         yield (
             f"The whole process, a tree on {rows:,} rows of {kind}, against MOA on ARFF",
-            "5×",
             f"{times(peer / seconds)} ({seconds:.1f} s / {peer:.1f} s)",
         )
 
@@ -66,13 +64,13 @@ def learn_one(given, time_river):
         rows = min(peer.rows, len(samples))
         seconds = min(_seconds(_one_by_one, Classifier(spec), samples[:rows]) for _ in range(2))
         found = f"{times(rows / seconds / peer.rate)} ({1e6 * seconds / rows:.0f} µs a sample)"
-        yield f"`predict_one` and `learn_one` against River, `{spec}`, Agrawal", "1×", found
+        yield f"`predict_one` and `learn_one` against River, `{spec}`, Agrawal", found
 
 
 def window(given, time_river):
     data = Dataset(cvfdt.SOURCE)
     found = _in_turns(partial(run_once, "cvfdt", data), partial(run_once, TREE, data))
-    yield "`cvfdt` over `hoeffding-tree`, rotating hyperplane", "0.25×", found
+    yield "`cvfdt` over `hoeffding-tree`, rotating hyperplane", found
 
 
 def _in_turns(run, other):
@@ -82,7 +80,7 @@ def _in_turns(run, other):
 
 
 def _whole_run(path):
-    command = [sys.executable, "-m", "streamfold", "run", path, "--json"]
+    command = [sys.executable, "-m", "streamfold", "run", path, "--model", TREE, "--json"]
     # The first run compiles, and brings the file into the page cache for both systems.
     return min(_seconds(subprocess.run, command, check=True, capture_output=True) for _ in range(2))
 

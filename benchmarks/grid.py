@@ -72,51 +72,48 @@ def ratio_table(cells):
     return table(["Model", "Geometric mean", *streams], rows)
 
 
+_FIGURES = ("rows", "our_thousands_a_second", "thousands_a_second", "our_accuracy", "accuracy")
 DETAIL_HEADER = [
-    "Model",
-    "Stream",
-    *(
-        f"{peer} {what}"
-        for peer in ("MOA:", "River:")
-        for what in ("rows", "thousands a second", "accuracy")
-    ),
-    "MOA: KiB",
+    "model",
+    "stream",
+    *(f"{peer}_{figure}" for peer in ("moa", "river") for figure in _FIGURES),
+    "our_kib",
+    "moa_kib",
 ]
 
 
 def detail_row(cell):
-    """Each figure is Streamfold's, then the peer's."""
-    row = [f"`{cell.model}`", cell.stream]
+    row = [cell.model, cell.stream]
     for name in ("MOA", "River"):
         if name not in cell.matches:
-            row += [""] * 3
+            row += [""] * len(_FIGURES)
             continue
         peer, ours = cell.matches[name]
-        rates = f"{ours.rate / 1000:,.0f} / {peer.rate / 1000:,.1f}"
-        row += [f"{peer.rows:,}", rates, f"{ours.accuracy:.1%} / {peer.accuracy:.1%}"]
+        row += [str(peer.rows), f"{ours.rate / 1000:.0f}", f"{peer.rate / 1000:.1f}"]
+        row += [f"{100 * each.accuracy:.1f}" for each in (ours, peer)]
     peer, ours = cell.matches["MOA"]
-    return [*row, f"{ours.bytes / 1024:,.0f} / {peer.bytes / 1024:,.0f}"]
+    return [*row, f"{ours.bytes / 1024:.0f}", f"{peer.bytes / 1024:.0f}"]
 
 
 def summary(cells):
-    """Rows of what, target and result."""
+    """Rows of what was measured, and its result."""
     trees = [cell for cell in cells if cell.model == "hoeffding-tree"]
     ensembles = [cell for cell in cells if cell.model in ENSEMBLES]
-    for what, target, chosen in (("Hoeffding tree", "5×", trees), ("Ensembles", "10×", ensembles)):
+    for what, chosen in (("Hoeffding tree", trees), ("Ensembles", ensembles)):
         if chosen:
             mean = geometric_mean(cell.ratio for cell in chosen)
-            yield f"{what} against the faster peer, geometric mean", target, times(mean)
+            yield f"{what} against the faster peer, geometric mean", times(mean)
     if trees:
         matches = [cell.matches["MOA"] for cell in trees]
         mean = geometric_mean(match.ratio for match in matches)
-        yield "Hoeffding tree against MOA, geometric mean", "4×", times(mean)
+        yield "Hoeffding tree against MOA, geometric mean", times(mean)
         shares = [ours.bytes / peer.bytes for peer, ours in matches]
         found = f"{geometric_mean(shares):.2f} (largest {max(shares):.2f})"
-        yield "Hoeffding tree's memory over MOA's, geometric mean", "0.5 at most", found
+        yield "Hoeffding tree's memory over MOA's, geometric mean", found
     worst, under = min(cells, key=lambda cell: cell.ratio), sum(cell.ratio < 2 for cell in cells)
     found = (
         f"{times(worst.ratio)} (`{worst.model}`, {worst.stream}); {under} of {len(cells)} under 2×"
     )
-    yield "The worst cell", "2×", found
+    yield "The worst cell", found
     cold = sum(not cell.warm for cell in cells)
-    yield "Cells in which the JVM was still compiling (†)", "none", f"{cold} of {len(cells)}"
+    yield "Cells in which the JVM was still compiling (†)", f"{cold} of {len(cells)}"

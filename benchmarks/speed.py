@@ -14,6 +14,7 @@ from benchmarks.tables import table, write_section
 
 ALL_STREAMS = [*PUBLIC, *FROM_MOA, *GENERATED]
 USUAL_STREAMS = [name for name in ALL_STREAMS if name not in ("adult", "shuttle", "outdoor")]
+CELLS = Path(__file__).with_name("cells.csv")
 PARTS = ["grid", *EXTRAS]
 
 
@@ -69,14 +70,15 @@ def main():
                 results.append(row)
 
     method = f"Measured on {hardware()}, with `--cap {given.cap:g} --warm-up {given.warm_up:g}`."
-    sections = {"targets": f"{method}\n\n{table(['What', 'Target', 'Measured'], results, words=3)}"}
+    sections = {"summary": f"{method}\n\n{table(['What', 'Measured'], results, words=2)}"}
     if cells:
         sections["ratios"] = grid.ratio_table(cells)
     print("", *sections.values(), sep="\n\n")
     if given.write:
         if cells:
             by_model = sorted(cells, key=lambda cell: list(moa.LEARNERS).index(cell.model))
-            sections["cells"] = table(grid.DETAIL_HEADER, map(grid.detail_row, by_model), words=2)
+            rows = (grid.DETAIL_HEADER, *map(grid.detail_row, by_model))
+            CELLS.write_text("".join(",".join(row) + "\n" for row in rows))
         for name, text in sections.items():
             write_section("performance.md", name, text)
 
