@@ -46,7 +46,7 @@ def report(
     from streamfold.persistence.loading import saved_trees
     from streamfold.report.curves import Curves
     from streamfold.report.html import write_report
-    from streamfold.runs.outputs import check_writable
+    from streamfold.runs.output_checks import check_writable
     from streamfold.streams.kafka.read_reports import read_reports
 
     check_writable(page, "report")

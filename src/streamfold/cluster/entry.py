@@ -10,9 +10,14 @@ from pathlib import Path
 
 from pyflink.datastream import StreamExecutionEnvironment
 
-from streamfold.cluster.client.checks import DEFAULT_MEMORY, launch_for, unattended, workers_python
 from streamfold.cluster.client.prepare import job_name, prepare_launch, zip_package
 from streamfold.cluster.client.rest import FlinkRest
+from streamfold.cluster.client.submit_checks import (
+    DEFAULT_MEMORY,
+    launch_for,
+    unattended,
+    workers_python,
+)
 from streamfold.cluster.local.jars import connector_jars
 from streamfold.errors import StreamfoldError
 from streamfold.operators import FAULT

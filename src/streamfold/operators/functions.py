@@ -20,8 +20,8 @@ from streamfold.operators.offset_checks import OffsetChecks
 from streamfold.operators.shipped import job_in_worker
 from streamfold.operators.state.frames import LEARN, ROUTE, SCORE
 from streamfold.operators.state.journal import (
-    Kind,
     Message,
+    MessageKind,
     StoredRoute,
     StoredScore,
     StoredShard,
@@ -214,7 +214,7 @@ class LearnFunction(_StepFunction[StoredShard]):
 
     def on_data(self, shard: StoredShard, data: bytes, context: Any) -> Iterable[object]:
         answer = shard.process(Message.decode(data))
-        if answer.kind == Kind.LAST_SNAPSHOT:
+        if answer.kind == MessageKind.LAST_SNAPSHOT:
             self.hand_back(shard)
         return [self.addressed(SCORE, ONLY_KEY, answer.encode())]
 

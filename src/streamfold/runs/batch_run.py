@@ -19,7 +19,8 @@ from streamfold.pipeline.route.event_batch import EventBatch
 from streamfold.pipeline.route.intake import Intake
 from streamfold.pipeline.score import decided
 from streamfold.report.watcher import Watcher
-from streamfold.runs.outputs import RunOutputs, check_outputs
+from streamfold.runs.output_checks import check_outputs
+from streamfold.runs.run_outputs import RunOutputs
 from streamfold.schemas.arrays import Ints, Longs
 from streamfold.schemas.batch import BatchReport, BatchScores
 from streamfold.schemas.blocks import Events, Rows

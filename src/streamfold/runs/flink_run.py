@@ -19,9 +19,9 @@ from streamfold.persistence.loading import stored_schema
 from streamfold.pipeline.memory import machine_budget
 from streamfold.report.curves import Curves
 from streamfold.report.watcher import Watcher
-from streamfold.runs.outputs import RunOutputs
 from streamfold.runs.result import Result
 from streamfold.runs.run_folder import RunFolder
+from streamfold.runs.run_outputs import RunOutputs
 from streamfold.runs.stopwatch import Stopwatch
 from streamfold.schemas.job import Job, is_topic
 from streamfold.schemas.launch import Launch, is_live

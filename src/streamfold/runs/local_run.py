@@ -20,8 +20,8 @@ from streamfold.pipeline.memory import machine_budget
 from streamfold.pipeline.steps import Arrival, End, Input, Results, Tick
 from streamfold.report.curves import Curves
 from streamfold.report.watcher import Watcher
-from streamfold.runs.outputs import RunOutputs, TopicOutputs
 from streamfold.runs.result import Result
+from streamfold.runs.run_outputs import RunOutputs, TopicOutputs
 from streamfold.runs.stopwatch import Stopwatch
 from streamfold.schemas.job import Job, is_topic
 from streamfold.schemas.launch import is_live

@@ -14,7 +14,7 @@ from streamfold.cluster.start import Start
 from streamfold.errors import StreamfoldError
 from streamfold.operators.state import frames, journal
 from streamfold.operators.state.frames import Frame
-from streamfold.operators.state.journal import Kind, StoredRoute, StoredScore, StoredShard
+from streamfold.operators.state.journal import MessageKind, StoredRoute, StoredScore, StoredShard
 from streamfold.operators.state.savepoint import StoredJob, save_models
 from streamfold.operators.state.snapshot_file import write_snapshot
 from streamfold.pipeline.route import dispatch
@@ -156,7 +156,7 @@ def test_an_idle_job_replaces_its_journal_once(tmp_path):
     pipeline = Pipeline(tmp_path)
     pipeline.feed(arrivals([]))
     due = [[message.kind for message in pipeline.route.cut_if_due(now)] for now in (9, 99, 999)]
-    assert due == [[], [Kind.SNAPSHOT], []]
+    assert due == [[], [MessageKind.SNAPSHOT], []]
 
 
 def test_state_is_found_among_other_bytes_and_damage_is_named(tmp_path, monkeypatch):

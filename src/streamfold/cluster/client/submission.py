@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from streamfold.cluster.client import control
 from streamfold.cluster.client.causes import real_cause
-from streamfold.cluster.client.checks import launch_for, workers_python
 from streamfold.cluster.client.rest import FlinkRest
+from streamfold.cluster.client.submit_checks import launch_for, workers_python
 from streamfold.cluster.local import java, standalone
 from streamfold.cluster.local.jars import connector_jars
 from streamfold.cluster.local.processes import Child

@@ -36,7 +36,7 @@ _JOURNAL_INTERVALS = 3
 _HEADER = struct.Struct("<BQHH")
 
 
-class Kind(IntEnum):
+class MessageKind(IntEnum):
     BLOCK = 0
     REPLAYED = 1  # a block whose results have been written before
     SNAPSHOT = 2
@@ -124,7 +124,7 @@ class StoredStep:
                 f"The job's state has a gap: {self.name} expected block {self._blocks}, and got "
                 f"block {message.number}. Resume from an earlier savepoint."
             )
-        self._blocks += message.kind in (Kind.BLOCK, Kind.REPLAYED)
+        self._blocks += message.kind in (MessageKind.BLOCK, MessageKind.REPLAYED)
 
 
 class StoredRoute(StoredStep):
@@ -140,22 +140,22 @@ class StoredRoute(StoredStep):
     def recover(self) -> Iterator[Message]:
         """Yield what brings learn and score to where this step had got to."""
         if not self._stored:
-            yield self._cut(Kind.SNAPSHOT)
+            yield self._cut(MessageKind.SNAPSHOT)
             return
-        yield self._message(Kind.WAKE)
+        yield self._message(MessageKind.WAKE)
         for entry in self._frames(self._pieces):
             self._enter(entry)
-            yield from self._send(decode_input(entry.data), entry.time, Kind.REPLAYED)[0]
+            yield from self._send(decode_input(entry.data), entry.time, MessageKind.REPLAYED)[0]
 
     def process(
         self, given: Input, now: float, encoded: bytes | None = None
     ) -> tuple[list[Message], list[Rejection]]:
-        messages, rejections = self._send(given, now, Kind.BLOCK)
+        messages, rejections = self._send(given, now, MessageKind.BLOCK)
         number = self._pieces + self._entries
         entry = Frame(ROUTE, 0, number, self._pieces, now, encoded or codec.encode(given))
         self._enter(entry)
         if isinstance(given, End):
-            messages.append(self._cut(Kind.LAST_SNAPSHOT))
+            messages.append(self._cut(MessageKind.LAST_SNAPSHOT))
         elif cut := self.cut_if_due(now):
             messages += cut
         else:
@@ -166,9 +166,11 @@ class StoredRoute(StoredStep):
         longest = _JOURNAL_INTERVALS * self._launch.job.checkpoint_every
         large = self._journal_bytes > max(self._snapshot_bytes, _JOURNAL_BYTES)
         due = self._entries and (large or abs(now - self._first_entry_at) > longest)
-        return [self._cut(Kind.SNAPSHOT)] if due else []
+        return [self._cut(MessageKind.SNAPSHOT)] if due else []
 
-    def _send(self, given: Input, now: float, kind: Kind) -> tuple[list[Message], list[Rejection]]:
+    def _send(
+        self, given: Input, now: float, kind: MessageKind
+    ) -> tuple[list[Message], list[Rejection]]:
         blocks, rejections = self.step.process(given, now)
         messages = []
         for block in blocks:
@@ -181,12 +183,12 @@ class StoredRoute(StoredStep):
         self._entries += 1
         self._journal_bytes += len(entry.data)
 
-    def _cut(self, kind: Kind) -> Message:
+    def _cut(self, kind: MessageKind) -> Message:
         self._snapshot()
         self._entries = self._journal_bytes = 0
         return self._message(kind)
 
-    def _message(self, kind: Kind, data: bytes = b"") -> Message:
+    def _message(self, kind: MessageKind, data: bytes = b"") -> Message:
         return Message(kind, self._blocks, len(self.shards), data)
 
 
@@ -199,7 +201,7 @@ class StoredShard(StoredStep):
 
     def process(self, message: Message) -> Message:
         self._expect(message)
-        if message.kind in (Kind.SNAPSHOT, Kind.LAST_SNAPSHOT):
+        if message.kind in (MessageKind.SNAPSHOT, MessageKind.LAST_SNAPSHOT):
             self._snapshot()
         data = message.data
         if data:
@@ -227,13 +229,13 @@ class StoredScore(StoredStep):
         answers = [waiting.popleft() for waiting in self._waiting.values()]
         message = answers[0]
         self._expect(message)
-        if message.kind in (Kind.SNAPSHOT, Kind.LAST_SNAPSHOT):
+        if message.kind in (MessageKind.SNAPSHOT, MessageKind.LAST_SNAPSHOT):
             self._snapshot()
-            self.ended = message.kind == Kind.LAST_SNAPSHOT
+            self.ended = message.kind == MessageKind.LAST_SNAPSHOT
         if not message.data:
             return None
         results = self._scores.process([codec.decode(each.data, VotedBlock) for each in answers])
-        return results if message.kind == Kind.BLOCK else None
+        return results if message.kind == MessageKind.BLOCK else None
 
 
 def decode_input(data: bytes | memoryview) -> Input:

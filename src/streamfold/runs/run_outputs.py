@@ -12,8 +12,6 @@ from streamfold.errors import StreamfoldError
 from streamfold.outputs import whole_file, writing
 from streamfold.report.watcher import Watcher
 from streamfold.runs.kept_predictions import KeptPredictions
-from streamfold.runs.output_checks import check_outputs as check_outputs
-from streamfold.runs.output_checks import check_writable as check_writable
 from streamfold.schemas.blocks import Predictions
 from streamfold.schemas.job import Job, is_topic
 from streamfold.schemas.messages import Rejection
