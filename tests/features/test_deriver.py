@@ -42,11 +42,11 @@ SCHEMA = Schema(
     numeric=("amount",),
     keys=("card", "shop", "town"),
     derived=(
-        Derived("hour"),
-        Derived("weekday"),
         Derived("since-last", ("shop",), in_samples=True),
         Derived("label-streak", ("town",), in_samples=True),
         *map(parse_feature, SPECS),
+        Derived("hour"),
+        Derived("weekday"),
     ),
 )
 
@@ -100,6 +100,10 @@ def observed(rows, schema=SCHEMA):
     )
 
 
+def derived(deriver, events):
+    return np.hstack(deriver.process(events, CLASSES))
+
+
 def reopened(deriver, schema=SCHEMA, memory=PLENTY):
     other = Deriver(schema, memory)
     other.restore(codec.decode(codec.encode(deriver.state()), State))
@@ -109,7 +113,7 @@ def reopened(deriver, schema=SCHEMA, memory=PLENTY):
 @pytest.mark.parametrize("seed", range(3))
 def test_every_feature_equals_a_recomputation_from_the_past(seed):
     events, rows = stream(seed)
-    found = Deriver(SCHEMA, PLENTY).process(observed(rows), CLASSES)[:, 1:]
+    found = derived(Deriver(SCHEMA, PLENTY), observed(rows))[:, 1:]
     labelled, on_arrival = [], {}
     for (event, arrives, reveals, _), values in zip(rows, found, strict=True):
         if arrives:
@@ -126,11 +130,11 @@ def test_every_feature_equals_a_recomputation_from_the_past(seed):
 @pytest.mark.parametrize("memory", [PLENTY, 40_000])
 def test_cuts_and_restores_change_nothing_even_while_entities_are_dropped(memory):
     _, rows = stream(5, count=3000, cards=2500)
-    whole = Deriver(SCHEMA, memory).process(observed(rows), CLASSES)
+    whole = derived(Deriver(SCHEMA, memory), observed(rows))
     cuts = sorted({0, len(rows), *np.random.default_rng(1).integers(len(rows), size=25)})
     deriver, parts = Deriver(SCHEMA, memory), []
     for start, end in pairwise(cuts):
-        parts.append(deriver.process(observed(rows[start:end]), CLASSES))
+        parts.append(derived(deriver, observed(rows[start:end])))
         deriver = reopened(deriver, memory=memory)
     np.testing.assert_array_equal(np.vstack(parts), whole)
     held = max(len(history["cells"]) for history in deriver.state()["histories"])
@@ -143,7 +147,7 @@ def test_a_busy_entity_outlasts_idle_ones():
     cards = [0 if sample % 10 == 0 else sample for sample in range(1, 2001)] + [1, 0]
     events = [Event(n, 0, {"card": c, "amount": 1.0}, "0") for n, c in enumerate(cards, 1)]
     rows = [(event, True, True, -1) for event in events]
-    counts = Deriver(schema, 5000).process(observed(rows, schema), CLASSES)[:, 1]
+    counts = derived(Deriver(schema, 5000), observed(rows, schema))[:, 1]
     assert counts[-2:].round().tolist() == [0, 200]
 
 
@@ -153,9 +157,9 @@ def test_peek_gives_the_next_samples_features_and_changes_nothing():
     for row in rows:
         one, before = observed([row]), codec.encode(deriver.state())
         twice = (np.repeat(column, 2, axis=0) for column in (one.keys, one.times, one.numbers))
-        peeked = deriver.peek(*twice, row[0].sample)
+        peeked = np.hstack(deriver.peek(*twice, row[0].sample))
         assert codec.encode(deriver.state()) == before
-        processed = deriver.process(one, CLASSES)
+        processed = derived(deriver, one)
         if row[1]:
             np.testing.assert_array_equal(peeked, np.repeat(processed, 2, axis=0))
 
@@ -164,15 +168,15 @@ def test_added_features_start_empty_and_the_others_go_on():
     _, rows = stream(8)
     fewer = replace(SCHEMA, keys=("card",), derived=(parse_feature(SPECS[8]),))
     before = Deriver(fewer, PLENTY)
-    before.process(observed(rows[:100], fewer), CLASSES)
-    widened = reopened(before).process(observed(rows[100:]), CLASSES)
+    derived(before, observed(rows[:100], fewer))
+    widened = derived(reopened(before), observed(rows[100:]))
     kept = 1 + SCHEMA.derived.index(fewer.derived[0])
-    expected = before.process(observed(rows[100:], fewer), CLASSES)
+    expected = derived(before, observed(rows[100:], fewer))
     np.testing.assert_array_equal(widened[:, kept], expected[:, 1])
     first_new = next(event.sample for event, arrives, *_ in rows[100:] if arrives)
     waited = [event.sample < first_new for event, *_ in rows[100:]]
     assert any(waited)
-    assert np.isnan(np.delete(widened[waited], [0, kept], axis=1)).all()
+    assert np.isnan(np.delete(widened[waited], [0, kept, -2, -1], axis=1)).all()
 
 
 def test_extreme_values_and_times_out_of_order_give_finite_features():
@@ -181,9 +185,9 @@ def test_extreme_values_and_times_out_of_order_give_finite_features():
     events.numbers[::7], events.numbers[3::7] = 1e100, 1e-300
     events.times[::5] -= 10**9
     deriver = Deriver(SCHEMA, PLENTY)
-    features = deriver.process(events, CLASSES)[:, 1:]
+    features = derived(deriver, events)[:, 1:]
     assert not np.isinf(features).any()
-    assert np.nanmin(features[:, -2:]) == 0
+    assert np.nanmin(features[:, -4:-2]) == 0
     reopened(deriver)
 
 
@@ -199,7 +203,7 @@ def test_extreme_values_and_times_out_of_order_give_finite_features():
 )
 def test_damaged_state_is_refused(damage):
     deriver = Deriver(SCHEMA, PLENTY)
-    deriver.process(observed(stream(1)[1]), CLASSES)
+    derived(deriver, observed(stream(1)[1]))
     damage(state := deriver.state())
     with pytest.raises(DamagedStateError):
         Deriver(SCHEMA, PLENTY).restore(state)

@@ -119,6 +119,14 @@ def test_columns_and_entities_can_be_added_to_a_loaded_job(payments, predictions
     assert (widened["prediction"] == widened["label"])[-1000:].mean() > 0.9
 
 
+def test_hours_and_weekdays_that_were_never_learnt_do_no_harm():
+    random = np.random.default_rng(1)
+    labels, times = random.random(6000) < 0.05, 1_700_000_000 + 10 * np.arange(6000)
+    frame = pl.DataFrame({"time": times, "hour": random.normal(2 * labels), "class": labels})
+    report = evaluate(frame, ["logistic", "naive-bayes"], time="time", delay="7h").report
+    assert all(model.auc > 0.85 and model.log_loss < 0.2 for model in report.models.values())
+
+
 def test_the_predictions_file_has_ids_times_and_labels(payments, predictions):
     found = predictions(payments, **ENTITIES, **REPLAYED, unlabelled="genuine")
     assert found.columns[:6] == ["sample", "id", "time", "model", "fold", "label"]

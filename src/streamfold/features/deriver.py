@@ -1,4 +1,4 @@
-"""Append a schema's derived features to the numeric columns of a stream."""
+"""Work out a schema's derived features for a stream."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -8,6 +8,7 @@ import numpy as np
 from streamfold.compiled import kernel, signed
 from streamfold.compiled.random import scramble
 from streamfold.errors import StreamfoldError
+from streamfold.features.calendar import calendar_codes
 from streamfold.features.entities import bytes_per_entity
 from streamfold.features.history import History
 from streamfold.features.statistics import Observations
@@ -18,8 +19,6 @@ from streamfold.schemas.blocks import MISSING
 from streamfold.schemas.derived import NO_KEY, OF_LABELS, OF_NUMBERS, Derived
 from streamfold.schemas.features import Schema
 
-_HOUR = 3_600_000
-_THURSDAY = 3  # 1 January 1970, with Monday as 0
 _POSITIVE_NAMES = ("1", "true", "yes")
 _FEWEST_ENTITIES = 16
 _MOST_ENTITIES = 1 << 29
@@ -39,14 +38,21 @@ class Observed(NamedTuple):
     numbers: Floats
 
 
+class Features(NamedTuple):
+    numbers: Floats  # the numeric columns, then the features of history
+    calendar: Ints  # the codes of the derived categories
+
+
 class Deriver:
     """Works out each sample's features when it arrives, from the events and labels before it."""
 
     def __init__(self, schema: Schema, memory: int) -> None:
         """`memory` is the bytes that entities may take. Each history holds equally many."""
         self._schema = schema
-        self._first, self._width = len(schema.numeric), len(schema.numeric) + len(schema.derived)
-        self._columns = {feature: n for n, feature in enumerate(schema.derived, self._first)}
+        self._calendar = [feature for feature in schema.derived if not feature.by]
+        numeric = [feature for feature in schema.derived if feature.by]
+        self._first, self._width = len(schema.numeric), len(schema.numeric) + len(numeric)
+        self._columns = {feature: n for n, feature in enumerate(numeric, self._first)}
         for feature in schema.derived:
             if feature.statistic == "distinct":
                 self._columns.setdefault(_since_value(feature), self._first + len(self._columns))
@@ -58,7 +64,7 @@ class Deriver:
         self._key_columns = {
             by: np.array([1 + schema.keys.index(name) for name in by]) for by in self._histories
         }
-        self._waiting = WaitingFeatures(list(schema.keys), [f.name for f in schema.derived])
+        self._waiting = WaitingFeatures(list(schema.keys), [f.name for f in numeric])
         self.bytes_per_waiting = self._waiting.bytes_each
         self.bytes_per_entity = {
             by: bytes_per_entity(history.width) for by, history in self._histories.items()
@@ -73,8 +79,8 @@ class Deriver:
         for history in self._histories.values():
             history.start(self.capacity)
 
-    def process(self, observed: Observed, classes: list[str]) -> Floats:
-        """Return the numbers with the derived features after them, and update the history.
+    def process(self, observed: Observed, classes: list[str]) -> Features:
+        """Return each row's features, and update the history.
 
         The row on which a label comes late gets the features that its sample had on arrival.
         """
@@ -90,7 +96,9 @@ class Deriver:
             history.process(self._entity_keys(timed_keys, by), events, is_class)
         return self._finished(events, slot)
 
-    def peek(self, keys: Longs | None, times: Longs | None, numbers: Floats, sample: int) -> Floats:
+    def peek(
+        self, keys: Longs | None, times: Longs | None, numbers: Floats, sample: int
+    ) -> Features:
         """Return what `process` would if each row came next, as this sample. Change nothing."""
         count = len(numbers)
         arrives, nothing = np.ones(count, np.bool_), np.full(count, MISSING, np.int32)
@@ -128,7 +136,7 @@ class Deriver:
             elif feature.statistic in OF_LABELS:
                 sources[feature] = self._rated.index(feature.label)
         # A distinct count reads from the history of one more column, so that one runs first.
-        groups = dict.fromkeys(feature.by for feature in self._columns if feature.by)
+        groups = dict.fromkeys(feature.by for feature in self._columns)
         for by in sorted(groups, key=len, reverse=True):
             outputs = {feature: n for feature, n in self._columns.items() if feature.by == by}
             yield by, History(outputs, sources)
@@ -156,15 +164,12 @@ class Deriver:
         times = timed_keys[:, 0].copy()
         values = np.full((len(numbers), self._first + len(self._columns)), np.nan)
         values[:, : self._first] = numbers
-        if (column := self._columns.get(Derived("hour"))) is not None:
-            values[:, column] = times // _HOUR % 24
-        if (column := self._columns.get(Derived("weekday"))) is not None:
-            values[:, column] = (times // (24 * _HOUR) + _THURSDAY) % 7
         return Observations(arrives, feeds, sample, times, label, values)
 
-    def _finished(self, events: Observations, slot: Ints) -> Floats:
+    def _finished(self, events: Observations, slot: Ints) -> Features:
         self._waiting.exchange_values(events.arrives, slot, events.values, self._first)
-        return np.ascontiguousarray(events.values[:, : self._width])
+        numbers = np.ascontiguousarray(events.values[:, : self._width])
+        return Features(numbers, calendar_codes(self._calendar, events.time))
 
     def _is_class(self, classes: list[str]) -> Floats:
         """Return, for each class and each class that has a rate, 1 if they are the same."""

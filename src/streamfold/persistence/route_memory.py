@@ -4,6 +4,7 @@ from typing import Any
 
 import msgspec
 
+from streamfold.features.calendar import CALENDAR_NAMES
 from streamfold.learners.base import Names
 from streamfold.schemas.features import Schema
 
@@ -28,5 +29,6 @@ def names_of(schema: Schema, memory: RouteMemory) -> Names:
         dict(zip(known[name]["codes"].tolist(), known[name]["names"], strict=True))
         for name in schema.nominal
     ]
-    numeric, classes = schema.with_derived_numbers().numeric, memory.dictionaries["classes"]
-    return Names(numeric, schema.nominal, categories, classes["names"])
+    categories += [dict(enumerate(CALENDAR_NAMES[f.statistic])) for f in schema.derived if not f.by]
+    seen, classes = schema.with_derived_numbers(), memory.dictionaries["classes"]
+    return Names(seen.numeric, seen.nominal, categories, classes["names"])

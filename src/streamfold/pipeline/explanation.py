@@ -8,6 +8,7 @@ predicted class's probability. It needs only predictions, so it suits any model.
 import numpy as np
 
 from streamfold.compiled.random import derive_key
+from streamfold.features.calendar import CALENDAR_NAMES
 from streamfold.pipeline.predictor import Predictor
 from streamfold.schemas.arrays import Flags, Floats, Longs
 from streamfold.schemas.blocks import MISSING, PackedBlock, Rows, Words
@@ -74,6 +75,9 @@ class Explainer:
             return float(rows.numbers[row, feature])
         if place == len(self._schema.nominal):
             return None
+        if place >= len(block.categories):
+            statistic = self._schema.nominal[place].partition(":")[0]
+            return CALENDAR_NAMES[statistic][int(rows.categories[row, place])]
         column = block.categories[place]
         return column.names[int(column.codes[row])]
 

@@ -39,7 +39,7 @@ _LONGEST = 10**14
 
 
 class Derived(msgspec.Struct, frozen=True, omit_defaults=True):
-    """One number that is derived from a sample's time, or from the history of its entity."""
+    """A number from the history of a sample's entity or, with no `by`, a category of its time."""
 
     statistic: Statistic
     by: tuple[str, ...] = ()  # the columns that together name the entity

@@ -53,6 +53,7 @@ class Schema(msgspec.Struct, frozen=True, kw_only=True):
         return Shape(len(self.numeric), len(self.nominal), len(self.text))
 
     def with_derived_numbers(self) -> "Schema":
-        """Give the schema as learners see it: derived features follow the numeric ones."""
-        numeric = (*self.numeric, *(feature.name for feature in self.derived))
-        return msgspec.structs.replace(self, numeric=numeric, derived=())
+        """Give the schema as learners see it: derived features follow those of their kind."""
+        numeric = (*self.numeric, *(feature.name for feature in self.derived if feature.by))
+        nominal = (*self.nominal, *(feature.name for feature in self.derived if not feature.by))
+        return msgspec.structs.replace(self, numeric=numeric, nominal=nominal, derived=())

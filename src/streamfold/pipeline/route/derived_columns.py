@@ -1,11 +1,12 @@
 """Append a job's derived features to its rows."""
 
 import msgspec
+import numpy as np
 
 from streamfold.features.deriver import Deriver, Observed
 from streamfold.pipeline.route.event_batch import EventBatch
-from streamfold.schemas.arrays import Flags, Floats, State
-from streamfold.schemas.blocks import PackedBlock
+from streamfold.schemas.arrays import Flags, State
+from streamfold.schemas.blocks import PackedBlock, Rows
 from streamfold.schemas.features import Schema
 from streamfold.streams.held_blocks import record_times
 
@@ -33,15 +34,21 @@ class DerivedColumns:
             keys=batch.keys,
             numbers=batch.numbers,
         )
-        numbers = self._deriver.process(observed, classes)
+        numbers, calendar = self._deriver.process(observed, classes)
+        categories = np.hstack([batch.categories, calendar])
         times = batch.times if self._keeps_times else None
-        return msgspec.structs.replace(batch, numbers=numbers, times=times, keys=None)
+        return msgspec.structs.replace(
+            batch, numbers=numbers, categories=categories, times=times, keys=None
+        )
 
-    def peek(self, block: PackedBlock, sample: int) -> Floats:
-        """The numbers that each row would get if it came next, as this sample."""
+    def peek(self, block: PackedBlock, rows: Rows, sample: int) -> Rows:
+        """Add to a block's coded rows the features that each would get if it came next."""
         if self._deriver is None:
-            return block.numbers
-        return self._deriver.peek(block.keys, record_times(block), block.numbers, sample)
+            return rows
+        numbers, calendar = self._deriver.peek(
+            block.keys, record_times(block), rows.numbers, sample
+        )
+        return Rows(numbers, np.hstack([rows.categories, calendar]), rows.words)
 
     def state(self) -> State | None:
         return self._deriver.state() if self._deriver else None

@@ -9,6 +9,7 @@ from streamfold.pipeline.route.derived_columns import DerivedColumns
 from streamfold.pipeline.route.event_batch import EventBatch
 from streamfold.pipeline.route.intake import Intake
 from streamfold.schemas.arrays import Flags
+from streamfold.schemas.blocks import Rows
 from streamfold.schemas.limits import CLASSES, KEPT_SAMPLES
 
 
@@ -71,7 +72,9 @@ def read_holdout_file(
                 f"{KEPT_SAMPLES:,} rows or {CLASSES:,} classes."
             )
         batch.sample = np.arange(rows + 1, rows + 1 + len(batch))
-        batch.numbers, batch.ids = derived.peek(block, 1), blank.ids and batch.ids
+        coded = Rows(batch.numbers, batch.categories, batch.words)
+        batch.numbers, batch.categories, _ = derived.peek(block, coded, 1)
+        batch.ids = blank.ids and batch.ids
         batch.slot = None if blank.slot is None else np.empty_like(batch.label)
         kept.add(batch, batch.reveals)
         rows += len(batch)

@@ -82,8 +82,7 @@ class Router:
     def peek(self, block: PackedBlock) -> Rows:
         """The features that each row would get if it came next. Nothing changes."""
         self._begin()
-        numbers = self._derived.peek(block, self.latest + 1)
-        return self._intake.coder.peek(block)._replace(numbers=numbers)
+        return self._derived.peek(block, self._intake.coder.peek(block), self.latest + 1)
 
     def report(self) -> Routed:
         """Ask for a report outside the schedule. It leaves no trace in the state."""

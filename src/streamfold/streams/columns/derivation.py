@@ -60,7 +60,9 @@ def with_derived(schema: Schema, table: Table, job: Job, rows: Longs) -> Schema:
         if name is not None and name in table.columns and schema.time_unit == "epoch":
             schema = replace(schema, time_unit=time_unit(table.numbers([name])[rows, 0]))
     if job.time is not None:
-        schema = replace(schema, derived=(Derived("hour"), Derived("weekday")))
+        schema = replace(
+            schema, derived=(Derived("hour", of=job.time), Derived("weekday", of=job.time))
+        )
     return _extended(schema, job, table, rows)
 
 
