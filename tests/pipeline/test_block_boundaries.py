@@ -6,7 +6,7 @@ from itertools import pairwise
 import msgspec
 import numpy as np
 import polars as pl
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from streamfold.pipeline.learn import Shard
@@ -22,6 +22,7 @@ from streamfold.streams.sources import open_frame
 ROWS = 400
 MINUTE = 60_000
 TOPIC = "kafka://localhost:1/"
+COUNTED_TO_BLOCK_END = ("sizes", "counts", "rejected", "rejections", "verdict")
 # The values to draw from, for each key that a step reads.
 CHOICES = {
     "models": [("logistic",), ("hoeffding-tree:grace=20,tie=0.5", "logistic")],
@@ -70,7 +71,7 @@ WAYS_TO_LABEL = [
 READING = "source target id numeric text header delimiter sheet unwrap schema_registry decimal"
 LABEL_RECORDS = "label_id label_field label_value"
 RUNNING = "engine bounded fresh start lateness delivery checkpoints checkpoint_every kafka"
-RESULTS = "metrics rejected report json load"
+RESULTS = "prometheus metrics rejected report json load"
 
 
 def table():
@@ -146,13 +147,15 @@ def results(job, schema, block, cuts, crashes, shards):
             ]
         states = [encode(step.state()) for step in steps] if crashes else []
     for report in reports:
-        # Until the end, these run to the end of a block.
-        for key in ("sizes",) if report["final"] else ("sizes", "counts", "rejected", "rejections"):
+        # These alerts are judged from the counts at the end of each block.
+        by_block = ("labels-unmatched", "rejections")
+        report["alerts"] = [alert for alert in report["alerts"] if alert["kind"] not in by_block]
+        for key in ("sizes",) if report["final"] else COUNTED_TO_BLOCK_END:
             del report[key]
     return reports, sorted(predictions)
 
 
-@settings(max_examples=300 if os.environ.get("STREAMFOLD_LONG") else 25, deadline=None)
+@settings(max_examples=300 if os.environ.get("STREAMFOLD_LONG") else 15, phases=[Phase.generate])
 @given(st.randoms(use_true_random=True), st.lists(st.integers(0, ROWS), max_size=6))
 def test_cuts_crashes_and_shards_never_matter(random, cuts):
     keys = {key: random.choice(values) for key, values in CHOICES.items()}

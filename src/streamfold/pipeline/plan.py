@@ -12,7 +12,7 @@ from streamfold.evaluation.metrics.registry import metric_name
 from streamfold.evaluation.schemes import resolve_scheme
 from streamfold.learners.catalog import Model, resolve_model
 from streamfold.pipeline.memory import Budget
-from streamfold.pipeline.route.waiting import WaitingShares, resolve_wait
+from streamfold.pipeline.route.wait_settings import WaitingShares, resolve_wait
 from streamfold.schemas.arrays import Floats
 from streamfold.schemas.features import Schema
 from streamfold.schemas.job import Job, is_topic

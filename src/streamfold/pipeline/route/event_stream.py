@@ -10,7 +10,7 @@ from streamfold.pipeline.plan import Plan
 from streamfold.pipeline.route.event_batch import EventBatch
 from streamfold.pipeline.route.intake import Intake
 from streamfold.pipeline.route.label_join import LabelJoin
-from streamfold.pipeline.route.timeline import Timed, Timeline
+from streamfold.pipeline.route.record_timer import RecordTimer, Timed
 from streamfold.schemas.arrays import State
 from streamfold.schemas.blocks import MISSING, PackedBlock
 from streamfold.schemas.job import is_topic
@@ -37,7 +37,7 @@ class EventStream:
         job = plan.job
         self._protected = {*filter(None, (job.positive, job.unlabelled)), *job.class_weight}
         self._unlabelled = MISSING
-        self._timeline = Timeline(plan)
+        self._timer = RecordTimer(plan)
         self.intake = Intake(plan)
         self.blank = self.intake.blank()
         self._join = plan.wait and LabelJoin(plan, self.intake.blank(), derived_bytes)
@@ -64,11 +64,11 @@ class EventStream:
         """Yield the block's events and rejections. Use each batch before asking for the next."""
         self.intake.count_unused(block)
         yield block.rejections
-        for timed in self._timeline.process(block):
+        for timed in self._timer.process(block):
             yield from self._events(timed)
 
     def finish(self) -> Iterator[EventBatch | list[Rejection]]:
-        for timed in self._timeline.finish():
+        for timed in self._timer.finish():
             yield from self._events(timed)
         if self._join is not None:
             yield from self._join.finish()
@@ -77,19 +77,19 @@ class EventStream:
         """Fields of a report's `Counts`."""
         waiting = self._join.counts() if self._join else {"expired": 0}
         waiting["expired"] += self.intake.counts["dropped"]
-        return self.intake.shown_counts() | self._timeline.clock.counts() | waiting
+        return self.intake.shown_counts() | self._timer.clock.counts() | waiting
 
     def state(self) -> State:
         """The clock, and all that waits."""
         return {
             "wait": self._plan.wait and self._plan.wait.kind,
             "on_topic": is_topic(self._plan.job.source),
-            "timeline": self._timeline.state(),
+            "timeline": self._timer.state(),
             "join": self._join and self._join.state(),
         }
 
     def restore(self, state: State) -> None:
-        self._timeline.restore(state["timeline"], with_rows=True)
+        self._timer.restore(state["timeline"], with_rows=True)
         if self._join is not None:
             self._join.restore(state["join"], len(self.intake.coder.classes.codes))
 
@@ -104,11 +104,11 @@ class EventStream:
             dropped = np.count_nonzero(state["join"]["entries"]["slot"] >= 0)
             self.intake.counts["dropped"] = int(dropped)
         reads_alike = waits_alike and state["on_topic"] == is_topic(self._plan.job.source)
-        self._timeline.restore(state["timeline"], with_rows=reads_alike)
-        self._timeline.clock.forget_counts()
-        if self._join and self._join.is_empty and not self._timeline.holds_rows:
+        self._timer.restore(state["timeline"], with_rows=reads_alike)
+        self._timer.clock.forget_counts()
+        if self._join and self._join.is_empty and not self._timer.holds_rows:
             # New rows may be older than the saved clock, which would then lengthen their waits.
-            self._timeline = Timeline(self._plan)
+            self._timer = RecordTimer(self._plan)
 
     def _events(self, timed: Timed) -> Iterator[EventBatch | list[Rejection]]:
         if timed.wild is not None:

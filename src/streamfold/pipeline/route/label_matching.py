@@ -170,7 +170,9 @@ def _take_label(
 ) -> int:
     tally, found = ring.tally[0], _find(ring, records.id[row])
     if found == _NOT_FOUND:
-        if _has_room(ring, rules):
+        # The labels of samples that were crowded out must not crowd out more samples.
+        is_too_many = rules.holds and 4 * tally["waiting_labels"] > rules.most_entries
+        if _has_room(ring, rules) and not is_too_many:
             _add(ring, records.id[row], EARLY_LABEL, records.label[row], 0)
             tally["waiting_labels"] += 1
         else:

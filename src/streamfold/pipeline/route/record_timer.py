@@ -28,7 +28,7 @@ class Timed(NamedTuple):
         return Timed(take(self.block, rows), self.clock and self.clock.take(rows), times)
 
 
-class _Lookahead:
+class _HeldRows:
     """A clock, and the rows that wait for later ones before it can judge their times."""
 
     def __init__(self) -> None:
@@ -57,14 +57,14 @@ class _Lookahead:
         stored.require(all(record_times(block) is not None for block in self.held), "a held row")
 
 
-class Timeline:
+class RecordTimer:
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
         self._columns = ColumnNames.of(plan.schema)
-        self._screen = _Lookahead()
+        self._screen = _HeldRows()
         self.clock = self._screen.clock
         # A replay stands in for the merge of two topics, which orders them by a clock of its own.
-        self._order = _Lookahead()
+        self._order = _HeldRows()
         self._replay = LabelReplay(self._columns)
         self._rows = 0
 
