@@ -13,6 +13,7 @@ from streamfold.learners.base import Names
 from streamfold.persistence.model_folder import saved_model
 from streamfold.persistence.route_memory import RouteMemory, names_of
 from streamfold.pipeline.plan import Plan
+from streamfold.pipeline.route.coding import Coder
 from streamfold.pipeline.route.derived_columns import DerivedColumns
 from streamfold.pipeline.route.dispatch import Dispatcher
 from streamfold.pipeline.route.event_batch import EventBatch
@@ -66,6 +67,12 @@ class Router:
     @property
     def classes(self) -> list[str]:
         return self._intake.coder.classes.names
+
+    @property
+    def coder(self) -> Coder:
+        """The dictionaries of classes and categories, for looking up single names."""
+        self._begin()
+        return self._intake.coder
 
     @property
     def latest(self) -> int:
