@@ -1,5 +1,6 @@
 """The score step: one answer however the work was cut up, and all that it must remember."""
 
+import os
 import random
 
 import msgspec
@@ -276,7 +277,10 @@ def test_state_does_not_grow_with_the_stream():
         assert len(encode(scorer.state())) < 800_000
 
 
-@pytest.mark.parametrize(("folds", "classes"), [(100, 30), (2, 128), (2, 1000)])
+AT_THE_LIMITS = [(2, 128), *[(100, 30), (2, 1000)] * bool(os.environ.get("STREAMFOLD_LONG"))]
+
+
+@pytest.mark.parametrize(("folds", "classes"), AT_THE_LIMITS)
 def test_a_report_fits_in_a_kafka_message_at_the_limits(folds, classes):
     y = np.arange(max(classes, 300)) % classes
     table = np.random.default_rng(6).random((len(y), classes))

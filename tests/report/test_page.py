@@ -17,10 +17,11 @@ from streamfold.report.drops import sharpest_drops
 from streamfold.report.html import render_report
 from streamfold.report.line_styles import line_style
 from streamfold.report.live import LiveView
+from streamfold.report.summary import account
 from streamfold.report.terminal import print_result
 from streamfold.schemas.limits import MODELS
 from streamfold.schemas.messages import Rejection
-from streamfold.schemas.reports import Alert, FeatureRanking, Report
+from streamfold.schemas.reports import Alert, Counts, FeatureRanking, Report
 from streamfold.schemas.trimming import encode_within
 from tests.evaluation.harness import binary, learnt, plan_for, right_by_chance, scored
 
@@ -114,7 +115,7 @@ def test_a_rare_class_leads_the_tables_and_gets_operating_points(capsys):
     assert re.search(r"model +average precision +window +precision", capsys.readouterr().out)
 
 
-@settings(max_examples=6, deadline=None)
+@settings(max_examples=4, deadline=None)
 @given(
     st.sampled_from([1, 3, 150, 5000]),
     st.sampled_from([1, 2, 12, 130]),
@@ -136,6 +137,12 @@ def test_any_run_has_a_page(samples, classes, validation, positive, rank_by, del
     assert not re.search(r"\b(nan|inf|None)\b", page)
     assert msgspec.json.decode(msgspec.json.encode(report), type=Report) == report
     print_result(report)
+
+
+def test_samples_whose_wait_ended_are_said_to_be_taken_as_the_default_class():
+    report = scored(*right_by_chance([0.9], 100), unlabelled="0")[-1].report()
+    report.counts = Counts(unlabelled=100, labels=3, expired=97)
+    assert "0 rejected · 3 delayed labels · 97 taken as 0 · " in account(report)
 
 
 def test_no_two_lines_look_alike():

@@ -119,7 +119,7 @@ def setup_rows(report: Report) -> list[tuple[str, str]]:
         ("source", setup.source),
         ("target", setup.target),
         ("classes", _listed(report.classes)),
-        *((f"{use} columns", ", ".join(names)) for use, names in setup.columns.items()),
+        *((f"{use} columns", " · ".join(names)) for use, names in setup.columns.items()),
         ("validation", report.validation),
         *settings.items(),
         ("run", report.run),
@@ -150,10 +150,10 @@ def detail_lines(report: Report) -> list[str]:
         where, reason = group.examples[0]
         lines.append(f"Rejected{column}: {group.count:,}, such as {where}: {reason}")
     if report.features and (scores := list(report.features.scores.items())[:_FEATURES_SHOWN]):
-        shares = ", ".join(f"{name} {share:.1%}" for name, share in scores)
+        shares = " · ".join(f"{name} {share:.1%}" for name, share in scores)
         lines.append(f"Top features, by {report.features.method}: {shares}")
     for spec, weights in report.weights.items():
-        members = ", ".join(f"{member} {weight:z.2f}" for member, weight in weights.items())
+        members = " · ".join(f"{member} {weight:z.2f}" for member, weight in weights.items())
         lines.append(f"Weights in {spec}: {members}")
     if report.leader:
         lines += [*map(switch_line, report.leader.switches[-3:]), leader_line(report.leader)]
@@ -164,7 +164,13 @@ def account(report: Report) -> str:
     """What became of the records."""
     parts = [f"{report.samples:,} samples", f"{report.rejected:,} rejected"]
     counts = msgspec.structs.asdict(report.counts)
-    parts += [f"{counts[key]:,} {words}" for key, words in _COUNT_WORDS.items() if counts[key]]
+    wording = dict(_COUNT_WORDS)
+    if counts["labels"] or counts["pending"] or counts["expired"]:
+        # Where labels come apart from their samples, it is no news that samples had none.
+        del wording["unlabelled"]
+    if report.setup and (assumed := report.setup.settings.get("unlabelled")):
+        wording["expired" if "unlabelled" not in wording else "unlabelled"] = f"taken as {assumed}"
+    parts += [f"{counts[key]:,} {words}" for key, words in wording.items() if counts[key]]
     parts.append(report.validation)
     if report.positive is not None:
         parts.append(f"positive class: {report.positive}")

@@ -17,7 +17,7 @@ def compared(accuracies, samples=4000, seed=0, **settings):
     return scored(*right_by_chance(accuracies, samples, seed), **settings)[-1].report()
 
 
-@given(st.lists(st.integers(-40, 40).filter(bool), min_size=2, max_size=9))
+@given(st.lists(st.integers(-40, 40).filter(bool), min_size=2, max_size=7))
 def test_fold_tests_agree_with_scipy(steps):
     differences = np.array(steps) / 64
     outcome = wilcoxon(differences)

@@ -1,9 +1,11 @@
 """Every metric against scikit-learn, and the textbook values."""
 
+import os
+
 import msgspec
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn import metrics
 
@@ -94,6 +96,7 @@ def check_ranked(scores, y, votes):
     assert scores.auc == near(aucs[1] if len(aucs) == 2 else np.nanmean(aucs))
 
 
+@settings(max_examples=100 if os.environ.get("STREAMFOLD_LONG") else 12)
 @given(
     streams(), st.integers(1, 60), st.sampled_from([0.9, 0.99, 1.0]), st.sampled_from([0.5, 1, 2])
 )
