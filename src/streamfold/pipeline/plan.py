@@ -8,7 +8,7 @@ import numpy as np
 
 from streamfold.compiled.random import derive_key
 from streamfold.errors import StreamfoldError
-from streamfold.evaluation.metrics.registry import metric_name
+from streamfold.evaluation.metrics.definitions import metric_name
 from streamfold.evaluation.schemes import resolve_scheme
 from streamfold.learners.catalog import Model, resolve_model
 from streamfold.pipeline.memory import Budget

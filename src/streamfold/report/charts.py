@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamfold.evaluation.metrics.registry import mean
+from streamfold.evaluation.metrics.definitions import mean
 from streamfold.evaluation.metrics.wording import metric_words
 from streamfold.evaluation.reporting.points import FORMS, METRICS
 from streamfold.report.curves import Curves

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from streamfold.errors import StreamfoldError
-from streamfold.evaluation.metrics.registry import CLASS_METRICS, METRICS
+from streamfold.evaluation.metrics.definitions import CLASS_METRICS, METRICS
 from streamfold.pipeline.local_engine import LocalEngine
 from streamfold.report.curves import Curves
 from streamfold.report.summary import account

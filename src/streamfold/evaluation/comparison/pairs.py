@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamfold.evaluation.comparison.paired_losses import gains
-from streamfold.evaluation.metrics.registry import LOWER_IS_BETTER, OF_PROBABILITIES, mean
+from streamfold.evaluation.metrics.definitions import LOWER_IS_BETTER, OF_PROBABILITIES, mean
 from streamfold.evaluation.reporting.model_scores import ModelScores
 from streamfold.evaluation.schemes import Scheme
 from streamfold.schemas.arrays import Floats

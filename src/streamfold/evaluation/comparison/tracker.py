@@ -8,8 +8,8 @@ import numpy as np
 from streamfold.evaluation.comparison.leader import LeaderTracker
 from streamfold.evaluation.comparison.paired_losses import PairedLosses, Periods
 from streamfold.evaluation.comparison.pairs import tested_metric
+from streamfold.evaluation.metrics.definitions import metric_name
 from streamfold.evaluation.metrics.positive import is_rare, positive_class
-from streamfold.evaluation.metrics.registry import metric_name
 from streamfold.evaluation.reporting.timeline import PeriodScores, TimelineRecorder
 from streamfold.evaluation.schemes import Scheme
 from streamfold.schemas.arrays import Flags, Floats, Ints, Longs, State

@@ -8,8 +8,8 @@ import numpy as np
 from streamfold.compiled import kernel
 from streamfold.evaluation.metrics import ranks
 from streamfold.evaluation.metrics.counts import LOSS, OUTCOMES, PREDICTED, SQUARES
+from streamfold.evaluation.metrics.definitions import CLASS_METRICS, METRICS, ClassCounts, mean
 from streamfold.evaluation.metrics.prediction_log import MODEL, PREDICTORS
-from streamfold.evaluation.metrics.registry import CLASS_METRICS, METRICS, ClassCounts, mean
 from streamfold.schemas.arrays import Floats
 from streamfold.schemas.blocks import MISSING
 from streamfold.schemas.reports import ClassScores

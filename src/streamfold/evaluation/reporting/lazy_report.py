@@ -6,9 +6,9 @@ from streamfold.evaluation.comparison import verdict
 from streamfold.evaluation.comparison.anytime import LEVEL
 from streamfold.evaluation.comparison.baselines import baseline_leads
 from streamfold.evaluation.comparison.pairs import Ranking, compare, rank
+from streamfold.evaluation.metrics.definitions import mean, metric_name
 from streamfold.evaluation.metrics.positive import is_rare, positive_class
 from streamfold.evaluation.metrics.prediction_log import BASELINES, MODEL
-from streamfold.evaluation.metrics.registry import mean, metric_name
 from streamfold.evaluation.reporting.model_scores import ModelScores, ModelSnapshot
 from streamfold.evaluation.reporting.points import Point
 from streamfold.evaluation.reporting.timeline import PeriodScores

@@ -7,8 +7,8 @@ import numpy as np
 
 from streamfold.evaluation.metrics import counts, ranks, thresholds
 from streamfold.evaluation.metrics.accumulator import FoldSnapshot
+from streamfold.evaluation.metrics.definitions import CUMULATIVE, FADING, WINDOW, mean
 from streamfold.evaluation.metrics.prediction_log import BASELINES, MODEL
-from streamfold.evaluation.metrics.registry import CUMULATIVE, FADING, WINDOW, mean
 from streamfold.evaluation.metrics.score_table import ScoreTable, class_scores, score_fields
 from streamfold.evaluation.reporting.points import METRICS
 from streamfold.schemas.arrays import Floats, Longs

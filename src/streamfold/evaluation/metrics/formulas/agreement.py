@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from streamfold.evaluation.metrics.definitions import ClassCounts, lower_is_better, metric
 from streamfold.evaluation.metrics.prediction_log import MAJORITY, PREVIOUS
-from streamfold.evaluation.metrics.registry import ClassCounts, lower_is_better, metric
 from streamfold.schemas.arrays import Floats
 
 

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from streamfold.evaluation.metrics.registry import ClassCounts, class_metric, mean, metric
+from streamfold.evaluation.metrics.definitions import ClassCounts, class_metric, mean, metric
 from streamfold.schemas.arrays import Floats
 
 # numpy's own log and exp differ in the last bit from one processor to another.

@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from streamfold.evaluation.metrics.ranks import AUC, AVERAGE_PRECISION
-from streamfold.evaluation.metrics.registry import (
+from streamfold.evaluation.metrics.definitions import (
     ClassCounts,
     class_metric,
     lower_is_better,
     metric,
     of_probabilities,
 )
+from streamfold.evaluation.metrics.ranks import AUC, AVERAGE_PRECISION
 from streamfold.schemas.arrays import Floats
 
 
