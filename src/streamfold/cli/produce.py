@@ -1,15 +1,16 @@
 """`streamfold produce`."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 
-from streamfold.cluster.extra import require_flink_extra
-from streamfold.schemas.job import Job
-from streamfold.schemas.job_file import load_job
+from streamfold.cli.options import with_job_keys
+from streamfold.cluster.extra import require_kafka_extra
+from streamfold.schemas.job_file import make_job, read_job_file
 
 
+@with_job_keys("header", "delimiter", "decimal", "sheet")
 def produce(
     file: Annotated[
         str,
@@ -34,16 +35,18 @@ def produce(
             "--job", metavar="JOB.toml", help="Use its [kafka] table, registry and column types."
         ),
     ] = None,
+    **options: Any,
 ) -> None:
     """Write a file's rows to a topic, each as one JSON object or Avro record."""
-    require_flink_extra("`streamfold produce`")
+    require_kafka_extra("`streamfold produce`")
     from streamfold.report.terminal import print_status
     from streamfold.streams.formats.json.export import export_json
     from streamfold.streams.kafka import fill
     from streamfold.streams.kafka.address import parse_topic
 
     destination = parse_topic(topic)
-    job = load_job(job_file, source=file) if job_file else Job(source=file)
+    given = {key: value for key, value in options.items() if value is not None}
+    job = make_job((read_job_file(job_file) if job_file else {}) | given | {"source": file})
     records = export_json(file, job)
     if url := schema_registry or job.schema_registry:
         from streamfold.streams.formats.avro_export import export_avro

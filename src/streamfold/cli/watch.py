@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from streamfold.cli.report import JobFile, Results, results_of
-from streamfold.cluster.extra import require_flink_extra
+from streamfold.cluster.extra import require_kafka_extra
 
 if TYPE_CHECKING:
     from streamfold.schemas.reports import Report
@@ -28,7 +28,7 @@ def watch(
     ] = None,
 ) -> None:
     """Show a metrics topic's scores as they come, or print any other topic's messages."""
-    require_flink_extra("`streamfold watch`")
+    require_kafka_extra("`streamfold watch`")
     from streamfold.streams.kafka.address import parse_topic
     from streamfold.streams.kafka.connection import EARLIEST, LATEST, ResultsConnection
     from streamfold.streams.kafka.read_reports import find_latest

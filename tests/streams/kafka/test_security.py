@@ -297,7 +297,7 @@ def test_flink_gets_in_and_no_secret_shows_anywhere(secured, tmp_path, monkeypat
     monkeypatch.setenv("STREAMFOLD_STATE", str(tmp_path / "state"))
     (option,) = java_options(KafkaSecurity(**secured.keys["OAUTH"]))
     monkeypatch.setenv("JAVA_TOOL_OPTIONS", option)
-    ways = [("BOTH", "at-least-once"), ("OAUTH", "exactly-once")]
+    ways = [("OAUTH", "exactly-once"), ("BOTH", "at-least-once")]
     if LONG:
         ways += [(listener, "at-least-once") for listener in ("MUTUAL", "LOGIN", "OAUTH")]
     shown = []
@@ -320,6 +320,7 @@ def test_flink_gets_in_and_no_secret_shows_anywhere(secured, tmp_path, monkeypat
 
         # The cluster was started without this variable.
         monkeypatch.setenv("ONLY_HERE", PASSWORD)
+        job = filled_job(secured, "LOGIN", "unset")
         job["kafka"]["password_env"] = "ONLY_HERE"
         assert "every TaskManager need the password" in refusal(
             "submit", write_job(path, **job), "--cluster", cluster.url

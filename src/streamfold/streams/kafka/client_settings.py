@@ -85,8 +85,10 @@ def connector_properties(security: KafkaSecurity) -> dict[str, str]:
         properties["sasl.mechanism"] = security.sasl
         properties["sasl.jaas.config"] = _jaas_entry(security)
     if security.token_url:
-        handler = f"{_SHADED}.common.security.oauthbearer.OAuthBearerLoginCallbackHandler"
-        properties["sasl.login.callback.handler.class"] = handler
+        oauth = f"{_SHADED}.common.security.oauthbearer"
+        properties["sasl.login.callback.handler.class"] = f"{oauth}.OAuthBearerLoginCallbackHandler"
+        # The default one needs a library that the connector lacks.
+        properties["sasl.oauthbearer.jwt.validator.class"] = f"{oauth}.ClientJwtValidator"
         properties["sasl.oauthbearer.token.endpoint.url"] = security.token_url
     if security.sasl or security.cert_file:
         providers = f"{_SHADED}.common.config.provider"
