@@ -40,7 +40,7 @@ class Pin(NamedTuple):
 
 
 def connector_jars() -> list[Path]:
-    """Flink's Kafka connector, and the one codec that it lacks."""
+    """Flink's Kafka connector, and what it lacks: one codec, and Jackson for OAuth."""
     return fetch_jars(_PINS / "connector.txt", "Flink's Kafka connector")
 
 

@@ -12,6 +12,7 @@ from typing import Self
 
 from streamfold.cluster.client.rest import FlinkRest
 from streamfold.cluster.local import java
+from streamfold.cluster.local.jars import connector_jars
 from streamfold.cluster.local.processes import LOOPBACK, Service, free_port, start_services
 from streamfold.errors import StreamfoldError
 
@@ -228,7 +229,8 @@ class FlinkCluster:
         configure(self.folder, {**_CLUSTER, **ports, **self._settings})
 
     def _launch(self, service: Service, options: tuple[str, ...], *entry: str) -> None:
-        command = [java.JAVA, *OPTIONS, *options, *flink_class_path(), *entry]
+        # Kafka's client registers its OAuth code for the whole JVM, so all jobs need one copy.
+        command = [java.JAVA, *OPTIONS, *options, *flink_class_path(*connector_jars()), *entry]
         service.start([*command, "--configDir", self.folder], self.environment)
 
     def _registered(self) -> list[str] | None:
