@@ -73,8 +73,7 @@ def error_rose(window: Record, wrong: bool, delta: float) -> bool:
 @routine
 def empty_window(window: Record) -> None:
     window.length = window.errors = window.clock = window.recent = window.levels = 0
-    for level in range(_LEVELS):
-        window.filled[level] = 0
+    window.filled[:] = 0
 
 
 @routine

@@ -67,10 +67,7 @@ def _count_losses(
     scores: _MemberScores, outputs: Floats, row: int, label: int, weight: float
 ) -> None:
     for member in range(len(outputs)):
-        total = 0.0
-        for vote in outputs[member, row]:
-            total += vote
-        miss = 1.0 - outputs[member, row, label] / max(total, _EPSILON)
+        miss = 1.0 - outputs[member, row, label] / max(outputs[member, row].sum(), _EPSILON)
         scores.losses[member] += weight * miss * miss
     scores.classes[label] += weight
     scores.chunk.weight += weight
@@ -95,9 +92,8 @@ def _close_chunk(scores: _MemberScores) -> int:
     for member in range(len(weights)):
         if member != chunk.candidate and weights[member] < weights[poorest]:
             poorest = member
-    weights[poorest], total = 0.0, 0.0
-    for weight in weights:
-        total += weight
+    weights[poorest] = 0.0
+    total = weights.sum()
     for member in range(len(weights)):
         weights[member] /= total
     chunk.candidate, chunk.samples, chunk.weight = poorest, 0, 0.0

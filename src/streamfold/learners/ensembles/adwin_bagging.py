@@ -31,10 +31,7 @@ def _combine(
         trains, worst, worst_rate = events.weight[row] > 0, NO_MEMBER, 0.0
         if events.predict[row]:
             for label in range(classes):
-                total = 0.0
-                for member in range(members):
-                    total += outputs[member, asked, label]
-                votes[voted, label] = total / members
+                votes[voted, label] = outputs[:, asked, label].sum() / members
             voted += 1
         if trains:
             for member in range(members):

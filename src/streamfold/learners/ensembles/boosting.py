@@ -50,9 +50,7 @@ def _combine(totals: Floats, events: Events, outputs: Floats, rates: Floats, vot
 @kernel
 def _normalise(votes: Floats) -> None:
     for row in votes:
-        total = 0.0
-        for vote in row:
-            total += vote
+        total = row.sum()
         for label in range(len(row)):
             row[label] /= max(total, 1e-300)
 

@@ -161,8 +161,7 @@ def _best_threshold(
     table: _Table, values: Floats, rows: Ints, criterion: int, counts: Floats
 ) -> tuple[float, float]:
     """The merit, or -1 if all values are equal, and the threshold. `counts` has two branches."""
-    for label in range(counts.shape[1]):
-        counts[0, label] = counts[1, label] = 0.0
+    counts[:] = 0.0
     for row in rows:
         counts[1, table.labels[row]] += table.weights[row]
     best, threshold = -1.0, 0.0
@@ -186,8 +185,7 @@ def _multiway_merit(
     branches, previous = 0, -1.0
     for row in rows:
         if values[row] != previous:
-            for label in range(counts.shape[1]):
-                counts[branches, label] = 0.0
+            counts[branches] = 0.0
             branches, previous = branches + 1, values[row]
         counts[branches - 1, table.labels[row]] += table.weights[row]
     return split_merit(criterion, counts[:branches], 0.0) if branches > 1 else -1.0
@@ -293,8 +291,6 @@ def _predict(tree: _Tree, table: _Table, rows: Longs, votes: Floats) -> None:
     for answer, row in enumerate(rows):
         sample = Sample(table.numbers[row], table.categories[row])
         weights = tree.class_weights[find_leaf(tree.nodes, signed(0), sample)]
-        total = 0.0
-        for weight in weights:
-            total += weight
+        total = weights.sum()
         for label in range(min(len(weights), votes.shape[1])):
             votes[answer, label] = weights[label] / total

@@ -86,8 +86,7 @@ class Path(NamedTuple):
 def count_tests(tree: Tree, path: Path, end: int) -> None:
     """Count in the scratch row how often a path tests each nominal feature."""
     tests, index = tree.scratch[TESTS], path.root
-    for feature in range(tree.params.nominal):
-        tests[feature] = 0.0
+    tests[: tree.params.nominal] = 0.0
     while index != end and tree.params.nominal:
         node = tree.nodes[index]
         if index == path.fork:

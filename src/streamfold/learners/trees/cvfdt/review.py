@@ -12,7 +12,6 @@ from streamfold.learners.trees.cvfdt.tree import (
     WindowTree,
     bound_for,
     can_afford,
-    clear,
     new_leaves,
     split_leaf,
     total_weight,
@@ -78,7 +77,7 @@ def _release_alternate(tree: WindowTree, index: int) -> int:
 @routine
 def _set_counts(tree: WindowTree, index: int, counts: Floats) -> None:
     own = tree.counts[index]
-    clear(own)
+    own[:] = 0.0
     for label in range(len(own)):
         add_scaled(own[label], counts[label], 1.0)
     tree.history[index].weight = total_weight(own)
@@ -182,7 +181,7 @@ def review(tree: WindowTree, params: Params, scratch: ReviewScratch) -> int:
             continue
         if tree.history[index].alternate:
             replaced += _try_alternate(tree, params, index, parent, scratch.stack)
-        clear(scratch.sums)
+        scratch.sums[:] = 0.0
         _add_subtree(tree, index, 1.0, scratch.sums, scratch.stack)
         is_old = tree.progress[0].trained - tree.history[index].born >= params.window
         if is_old and total_weight(scratch.sums) < params.grace:

@@ -59,10 +59,7 @@ class Params(NamedTuple):
 
 @inline
 def total_weight(counts: Floats) -> float:
-    total = 0.0
-    for label in range(len(counts)):
-        total += counts[label, WEIGHT]
-    return total
+    return float(counts[:, WEIGHT].sum())
 
 
 @inline
@@ -79,13 +76,6 @@ def can_afford(tree: WindowTree, params: Params, nodes: int) -> bool:
     return bool((tree.pool[0].live + nodes) * tree.progress[0].classes <= params.most_rows)
 
 
-@inline
-def clear(counts: Floats) -> None:
-    for label in range(len(counts)):
-        for cell in range(counts.shape[1]):
-            counts[label, cell] = 0.0
-
-
 @routine
 def new_leaves(tree: WindowTree, count: int) -> int:
     first = take(tree.pool[0], tree.links, count)
@@ -97,7 +87,7 @@ def new_leaves(tree: WindowTree, count: int) -> int:
         history.alternate = 0
         history.tested = history.lead = 0.0
         history.best_lead = -1.0
-        clear(tree.counts[index])
+        tree.counts[index] = 0.0
     return first
 
 

@@ -23,7 +23,6 @@ from streamfold.learners.trees.cvfdt.tree import (
     WindowTree,
     bound_for,
     can_afford,
-    clear,
     split_leaf,
 )
 from streamfold.learners.trees.nodes import LEAF, Sample, child_for
@@ -93,9 +92,7 @@ def _vote(prediction: _NodePrediction, scratch: Scratch, vote: Floats) -> None:
     if prediction.uses_bayes:
         softmax(scratch.scores, scratch.class_weights, vote)
         return
-    total = 0.0
-    for weight in scratch.class_weights:
-        total += weight
+    total = scratch.class_weights.sum()
     for label in range(len(vote)):
         vote[label] = scratch.class_weights[label] / max(total, WEIGHT_GRID)
 
@@ -277,9 +274,8 @@ def run(
 @kernel
 def recount(tree: WindowTree, params: Params, window: Window, scratch: Scratch) -> None:
     """Count the window anew, once the edges have changed and their usage has been cleared."""
-    for index in range(tree.pool[0].used + 1):
-        clear(tree.counts[index])
-        tree.history[index].weight = 0.0
+    tree.counts[: tree.pool[0].used + 1] = 0.0
+    tree.history["weight"][:] = 0.0
     trained = tree.progress[0].trained
     for time in range(max(trained - params.window, 0), trained):
         place = time % params.window
