@@ -11,7 +11,7 @@ from benchmarks.measures import WORK, run_once
 from benchmarks.peers import moa
 from benchmarks.tables import table, write_section
 
-MODELS = ("hoeffding-tree", "hat", "efdt", "leveraging-bagging", "arf", "srp")
+MODELS = ("hoeffding-tree", "efdt", "arf", "srp")
 # Classes, features, the greatest value, and clusters in a class.
 STREAMS = {
     "26 classes": (26, 16, 15, 6),

@@ -19,12 +19,13 @@ from streamfold.learners.trees.calls import Arrays, unpack_events, unpack_tree
 from streamfold.learners.trees.core import TreeLearner
 from streamfold.learners.trees.growth import clear, is_due, move, try_split
 from streamfold.learners.trees.layout import DRIFTED, ROOT, Tree, pause_for
-from streamfold.learners.trees.leaves import BATCH, Vote, find_batch, visit, vote_at
+from streamfold.learners.trees.leaves import BATCH, find_batch, visit
 from streamfold.learners.trees.merits import Path
 from streamfold.learners.trees.nodes import Example, example_at, find_leaf
 from streamfold.learners.trees.outliers import screen
 from streamfold.learners.trees.pool import Record, Records, checked_records, new_record
 from streamfold.learners.trees.tree_options import Delta, Drift, Grace, Splits, TreeOptions
+from streamfold.learners.trees.votes import Vote, vote_at
 from streamfold.schemas.arrays import Floats, State
 from streamfold.schemas.reports import ModelSize
 from streamfold.schemas.stored import require

@@ -15,12 +15,13 @@ from streamfold.learners.trees.growth import (
     try_split,
 )
 from streamfold.learners.trees.layout import DRIFTED, ROOT, Tree, live_bytes, pause_for
-from streamfold.learners.trees.leaves import Vote, visit, vote_at
+from streamfold.learners.trees.leaves import visit
 from streamfold.learners.trees.merits import Path
 from streamfold.learners.trees.nodes import Example, child_for, descend, example_at, find_leaf
 from streamfold.learners.trees.outliers import screen
 from streamfold.learners.trees.pool import Record
 from streamfold.learners.trees.tree_options import Drift, TreeOptions
+from streamfold.learners.trees.votes import Vote, vote_at
 from streamfold.schemas.arrays import Floats
 
 # A subtree and its alternate are compared once both windows are this long, at the 5% level.

@@ -17,19 +17,13 @@ from streamfold.learners.trees.growth import (
     split_if_worthwhile,
 )
 from streamfold.learners.trees.layout import ACTIVE, MERITS, ROOT, Tree, loop_sizes, pause_for
-from streamfold.learners.trees.leaves import (
-    is_unprepared,
-    observe,
-    prepare,
-    read,
-    visit,
-    vote_at,
-)
+from streamfold.learners.trees.leaves import is_unprepared, observe, prepare, read, visit
 from streamfold.learners.trees.merits import LEAST_MERIT, Path, count_tests, rank_features
 from streamfold.learners.trees.nodes import LEAF, THRESHOLD, Sample, child_for, descend, example_at
 from streamfold.learners.trees.outliers import screen
 from streamfold.learners.trees.pool import Record
 from streamfold.learners.trees.tree_options import TreeOptions
+from streamfold.learners.trees.votes import vote_at
 from streamfold.schemas.arrays import Floats
 
 

@@ -13,11 +13,12 @@ from streamfold.learners.trees.calls import Arrays, unpack_events, unpack_tree
 from streamfold.learners.trees.core import TreeLearner
 from streamfold.learners.trees.growth import is_due, try_split
 from streamfold.learners.trees.layout import ROOT, pause_for
-from streamfold.learners.trees.leaves import BATCH, find_batch, visit, vote_at
+from streamfold.learners.trees.leaves import BATCH, find_batch, visit
 from streamfold.learners.trees.merits import Path
 from streamfold.learners.trees.nodes import example_at, find_leaf
 from streamfold.learners.trees.outliers import screen
 from streamfold.learners.trees.tree_options import Smoothing, TreeOptions
+from streamfold.learners.trees.votes import vote_at
 from streamfold.schemas.arrays import Floats
 from streamfold.schemas.spec import Options
 

@@ -1,30 +1,12 @@
 """Prediction and learning at a leaf."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from streamfold.compiled import inline, routine, signed, unsigned
-from streamfold.compiled.math import exp
 from streamfold.compiled.random import below
-from streamfold.compiled.simd import (
-    LANES,
-    first_lane,
-    lane,
-    lane_maximum,
-    lane_numbers,
-    lane_sum,
-    load,
-    maximum,
-    store,
-    store_first,
-    where,
-    wide,
-)
-from streamfold.compiled.views import on_stack, prefetch, view
+from streamfold.compiled.views import on_stack, prefetch
 from streamfold.learners.trees.category_counts import (
     TABLE_BYTES,
-    category_odds,
     fit_tables,
     learn_categories,
     read_categories,
@@ -34,7 +16,6 @@ from streamfold.learners.trees.gaussians import (
     COLUMNS_BYTES,
     columns_of,
     learn_numbers,
-    number_density,
     read_numbers,
     refresh_peak,
     set_first_variances,
@@ -45,9 +26,7 @@ from streamfold.learners.trees.layout import (
     CLASS_BYTES,
     FRESH,
     LINE,
-    LOGS,
     MAJORITY,
-    ODDS,
     ROOT,
     VALUES,
     LoopSizes,
@@ -62,7 +41,13 @@ from streamfold.learners.trees.layout import (
 from streamfold.learners.trees.nodes import Example, find_leaves
 from streamfold.learners.trees.observers import release_ancestor
 from streamfold.learners.trees.pool import Record
-from streamfold.schemas.arrays import Floats, Ints
+from streamfold.learners.trees.votes import (
+    Vote,
+    vote_by_bayes,
+    vote_by_bayes_of_two,
+    vote_by_weights,
+)
+from streamfold.schemas.arrays import Ints
 from streamfold.schemas.blocks import MISSING, Events
 
 # Purposes of the draws that choose a leaf's features: this one and those above it.
@@ -70,21 +55,8 @@ _SUBSPACE = 1_000
 BATCH = 64
 # A heap with fewer lines than this stays in the processor's caches.
 _CACHED_LINES = 4000
-_TINY = 1e-300
 # An ancestor's lead is capped, so that a leaf that has overtaken it soon stands alone.
 _MOST_LEAD = 3
-
-
-class Vote(NamedTuple):
-    """Where a leaf writes its class probabilities, times `weight`. At weight 0 it writes none."""
-
-    votes: Floats
-    weight: float
-
-
-@inline
-def vote_at(votes: Floats, row: int, weight: float) -> Vote:
-    return Vote(view(votes, row * votes.strides[0], (votes.shape[1],), np.float64), weight)
 
 
 @inline
@@ -140,7 +112,7 @@ def visit(tree: Tree, leaf: Record, example: Example, vote: Vote) -> int:
 def _predict_by_ancestor(tree: Tree, leaf: Record, example: Example, vote: Vote) -> int:
     stats = tree.stats[leaf.ancestor]
     loops = loop_sizes(stats)
-    return _bayes(tree, stats, loops, read(tree, stats, loops, example), vote)
+    return vote_by_bayes(tree, stats, loops, read(tree, stats, loops, example), vote)
 
 
 @inline
@@ -156,11 +128,11 @@ def _visit(
     if uses_bayes:
         own = Vote(vote.votes, vote.weight * by_bayes)
         if prepared:
-            bayes = _bayes_of_two(tree, leaf, loops, complete, own)
+            bayes = vote_by_bayes_of_two(tree, leaf, loops, complete, own)
         else:
-            bayes = _bayes(tree, leaf, loops, complete, own)
+            bayes = vote_by_bayes(tree, leaf, loops, complete, own)
     if vote.weight > 0 and not by_bayes and majority != MISSING:
-        _vote_weights(tree, leaf, loops.width, vote)
+        vote_by_weights(tree, leaf, loops.width, vote)
     if example.weight > 0:
         lead = signed(bayes == example.label) - signed(majority == example.label)
         leaf.bayes_lead += example.weight * lead
@@ -180,84 +152,6 @@ def read(tree: Tree, stats: Record, loops: LoopSizes, example: Example) -> bool:
     """Put what a node observes of a sample in the scratch rows; tell if no number is missing."""
     read_categories(tree, stats, loops.width, example.sample.categories)
     return read_numbers(tree, stats, loops.chunks, example.numbers)
-
-
-@inline
-def _bayes(tree: Tree, stats: Record, loops: LoopSizes, complete: bool, vote: Vote) -> int:
-    """Vote by Bayes' rule, and return the best class.
-
-    P(class, sample) is first worked out as odds × e^log, so that it cannot underflow too soon.
-    """
-    classes, largest = classes_of(tree, stats), wide(-np.inf)
-    for chunk in range(chunk_count(loops.width)):
-        first = chunk * LANES
-        odds, logs = category_odds(tree, stats, loops.width, first)
-        class_odds, class_logs = wide(0.0), wide(-np.inf)
-        for offset in range(min(loops.width, LANES)):
-            entry = classes[unsigned(first + offset)]
-            if entry.observed > 0:
-                joint, log = _numeric_joint(tree, stats, loops, entry, complete)
-                here = lane_numbers(odds) == offset
-                class_odds = where(here, wide(joint), class_odds)
-                class_logs = where(here, wide(log), class_logs)
-        store(tree.scratch[ODDS], first, odds * class_odds)
-        store(tree.scratch[LOGS], first, logs + class_logs)
-        largest = maximum(logs + class_logs, largest)
-    best, best_odds, sums, shift = 0, 0.0, wide(0.0), lane_maximum(largest)
-    for chunk in range(chunk_count(loops.width)):
-        first = chunk * LANES
-        odds = load(tree.scratch[ODDS], first) * exp(load(tree.scratch[LOGS], first) - shift)
-        store(tree.scratch[ODDS], first, odds)
-        sums += odds
-        top = lane_maximum(odds)
-        best = first + first_lane(odds == top) if top > best_odds else best
-        best_odds = max(best_odds, top)
-    if vote.weight > 0:
-        scale, classes_coded = vote.weight / max(lane_sum(sums), _TINY), len(vote.votes)
-        for first in range(0, loops.width, LANES):
-            odds = load(tree.scratch[ODDS], first) * scale
-            store_first(vote.votes, first, classes_coded - first, odds)
-    return best
-
-
-@inline
-def _bayes_of_two(tree: Tree, stats: Record, loops: LoopSizes, complete: bool, vote: Vote) -> int:
-    """Give the result of `_bayes` for two classes, in fewer steps that wait for each other."""
-    classes = classes_of(tree, stats)
-    first, first_log = _numeric_joint(tree, stats, loops, classes[0], complete)
-    second, second_log = _numeric_joint(tree, stats, loops, classes[1], complete)
-    if stats.nominal:
-        odds, logs = category_odds(tree, stats, 2, 0)
-        first, first_log = lane(odds, 0) * first, lane(logs, 0) + first_log
-        second, second_log = lane(odds, 1) * second, lane(logs, 1) + second_log
-    lesser, first_leads = exp(-abs(first_log - second_log)), first_log >= second_log
-    first *= where(first_leads, 1.0, lesser)
-    second *= where(first_leads, lesser, 1.0)
-    if vote.weight > 0 and len(vote.votes):
-        scale = vote.weight / max(first + second, _TINY)
-        # If only one class has been coded, the second store overwrites the first.
-        vote.votes[unsigned(len(vote.votes) > 1)] = second * scale
-        vote.votes[0] = first * scale
-    return signed(second > first)
-
-
-@inline
-def _numeric_joint(
-    tree: Tree, stats: Record, loops: LoopSizes, entry: Record, complete: bool
-) -> tuple[float, float]:
-    """Compute a class's weight times its density, as (m, l), for m × e^l."""
-    if entry.observed > 0:
-        density, log = number_density(tree, stats, loops.chunks, entry, complete)
-        return entry.weight * density, log
-    return 0.0, -np.inf
-
-
-@inline
-def _vote_weights(tree: Tree, stats: Record, width: int, vote: Vote) -> None:
-    classes, scale = classes_of(tree, stats), vote.weight / max(stats.weight, _TINY)
-    for label in range(width):
-        if label < len(vote.votes):
-            vote.votes[label] = classes[label].weight * scale
 
 
 @inline
