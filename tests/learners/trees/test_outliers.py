@@ -75,3 +75,17 @@ def test_a_feature_whose_values_span_many_scales_keeps_what_it_has_taught():
     classes = np.frombuffer(tree.heap[tree.stats[1]["classes"] :], CLASS, 2)
     seen = [tree.heap[e["seen"]].view(float)[0] if e["seen"] else e["weight"] for e in classes]
     assert sum(seen) > 90_000
+
+
+def test_each_restart_is_made_once_and_a_model_can_be_restored_after_it():
+    rows = threshold_stream(4000)
+    rows.numbers[1000:, 0] += 1e6
+    rows.numbers[3000:, 1] += 1e6
+    driver = Driver("naive-bayes", rows)
+    driver.run(rows[:3100])
+    driver.load(driver.save())
+    # The first feature's 2,000 samples outlast the restart of the second.
+    tree = driver.members[0].tree
+    classes = np.frombuffer(tree.heap[tree.stats[1]["classes"] :], CLASS, 2)
+    seen = sum(tree.heap[entry["seen"]].view(float)[:3] for entry in classes)
+    np.testing.assert_allclose(seen, [2100, 100, 3100], atol=15)

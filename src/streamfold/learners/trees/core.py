@@ -19,7 +19,6 @@ from streamfold.learners.trees.budget import (
 )
 from streamfold.learners.trees.calls import Arrays, pack_events, pack_tree
 from streamfold.learners.trees.category_counts import TABLE_BYTES, table_bytes
-from streamfold.learners.trees.checks import checked_tree
 from streamfold.learners.trees.criteria import criterion_code
 from streamfold.learners.trees.gaussians import COLUMNS_BYTES, GAUSSIANS_BYTES, SEEN_BYTES
 from streamfold.learners.trees.layout import (
@@ -46,6 +45,7 @@ from streamfold.learners.trees.nodes import LEAF, NODE
 from streamfold.learners.trees.outliers import RANGES, new_ranges, restart_gaussians
 from streamfold.learners.trees.pool import POOL, Record, new_record
 from streamfold.learners.trees.rules import tree_rules
+from streamfold.learners.trees.stored_tree import checked_tree
 from streamfold.learners.trees.tree_options import LeafName, TreeOptions
 from streamfold.schemas.arrays import Floats, Longs, State, grown
 from streamfold.schemas.blocks import Events

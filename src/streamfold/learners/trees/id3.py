@@ -9,7 +9,6 @@ from msgspec import Meta
 from streamfold.compiled import kernel, routine, signed
 from streamfold.errors import StreamfoldError
 from streamfold.learners.base import NO_DRIFTS, Learner, LearnerContext, Names
-from streamfold.learners.trees.checks import MOST_WEIGHT
 from streamfold.learners.trees.criteria import CriterionName, criterion_code, split_merit
 from streamfold.learners.trees.nodes import (
     LEAF,
@@ -22,6 +21,7 @@ from streamfold.learners.trees.nodes import (
 )
 from streamfold.learners.trees.pool import Records
 from streamfold.learners.trees.rules import tree_rules
+from streamfold.learners.trees.stored_tree import MOST_WEIGHT
 from streamfold.schemas import stored
 from streamfold.schemas.arrays import Floats, Ints, Longs, State, grown
 from streamfold.schemas.blocks import MISSING, Events

@@ -59,7 +59,7 @@ MULTIWAY_CUT = -1
 _LONGEST_CHAIN, _MULTIWAY_TESTS = 32, 8
 
 
-class Ranking(NamedTuple):
+class FeatureRanking(NamedTuple):
     position: int  # of the best feature
     best: float
     second: float
@@ -98,7 +98,7 @@ def count_tests(tree: Tree, path: Path, end: int) -> None:
 
 
 @routine
-def rank_features(tree: Tree, stats: Record) -> Ranking:
+def rank_features(tree: Tree, stats: Record) -> FeatureRanking:
     """Fill the scratch rows with each feature's merit and cut. It follows `count_tests`.
 
     A cut is the number of a threshold, from 1; or the slot of a category; or MULTIWAY_CUT.
@@ -127,7 +127,9 @@ def rank_features(tree: Tree, stats: Record) -> Ranking:
         winner = position if merits[position] > best else winner
         best, second = max(best, merits[position]), max(second, min(best, merits[position]))
     spread = merit_range(tree.params.criterion, classes)
-    return Ranking(winner, best, second, hoeffding_bound(spread, tree.params.delta, stats.weight))
+    return FeatureRanking(
+        winner, best, second, hoeffding_bound(spread, tree.params.delta, stats.weight)
+    )
 
 
 @routine

@@ -229,8 +229,13 @@ def _compare_width(chunk: Record, at: int, width: float) -> None:
 @kernel
 def restart_gaussians(arrays: Arrays) -> int:
     """Make the restarts that have been noted. If the heap is too short, return the lines needed."""
-    tree, lines = unpack_tree(arrays), 0
-    nodes = tree.stats[: tree.node_pool.used + 1]
+    # In a function that uses `unpack_tree`, numba drops stores into a record's arrays as dead.
+    return _restart_gaussians(unpack_tree(arrays))
+
+
+@routine
+def _restart_gaussians(tree: Tree) -> int:
+    nodes, lines = tree.stats[: tree.node_pool.used + 1], 0
     # Each class of each node may need a block to count what it has seen of each feature.
     for stats in nodes:
         lines += stats.width * size_class(-(-chunk_count(stats.numeric) * SEEN_BYTES // LINE))[1]

@@ -9,9 +9,9 @@ from streamfold.learners.base import Learner, LearnerContext, Names
 from streamfold.learners.common.vectors import padded
 from streamfold.learners.trees.criteria import CriterionName, criterion_code
 from streamfold.learners.trees.cvfdt.bins import BINS, choose_edges, new_usage
-from streamfold.learners.trees.cvfdt.checks import checked_state
 from streamfold.learners.trees.cvfdt.node_counts import WEIGHT, row_width
 from streamfold.learners.trees.cvfdt.review import ReviewScratch, review
+from streamfold.learners.trees.cvfdt.stored_window import checked_state
 from streamfold.learners.trees.cvfdt.tree import HISTORY, PROGRESS, ROOT, Params, WindowTree
 from streamfold.learners.trees.cvfdt.window import Scratch, Window, nodes_to_reserve, recount, run
 from streamfold.learners.trees.layout import class_width

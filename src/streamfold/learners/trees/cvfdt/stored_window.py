@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from streamfold.learners.trees.checks import MOST_VALUE, MOST_WEIGHT, reachable_nodes
 from streamfold.learners.trees.cvfdt.bins import ABSENT, BINS, EDGES, USAGE
 from streamfold.learners.trees.cvfdt.node_counts import row_width
 from streamfold.learners.trees.cvfdt.tree import HISTORY, PROGRESS, WindowTree
 from streamfold.learners.trees.cvfdt.window import Window
 from streamfold.learners.trees.nodes import LEAF, MULTIWAY, NODE
 from streamfold.learners.trees.pool import POOL, check_pool, checked_records
+from streamfold.learners.trees.stored_tree import MOST_VALUE, MOST_WEIGHT, reachable_nodes
 from streamfold.schemas.arrays import State
 from streamfold.schemas.blocks import MISSING
 from streamfold.schemas.features import Shape
