@@ -21,7 +21,7 @@ LEARNERS = {
     "naive-bayes": "trees.hoeffding:NaiveBayes",
     "hoeffding-tree": "trees.hoeffding:HoeffdingTree",
     "hat": "trees.adaptive:AdaptiveTree",
-    "efdt": "trees.anytime:AnytimeTree",
+    "efdt": "trees.efdt:AnytimeTree",
     "bagging": "ensembles.bagging:Bagging",
     "adwin-bagging": "ensembles.adwin_bagging:AdwinBagging",
     "leveraging-bagging": "ensembles.adwin_bagging:LeveragingBagging",
