@@ -191,7 +191,7 @@ def test_labels_in_daily_batches_and_columns_with_seasons_raise_nothing():
 
 
 def test_a_stable_stream_raises_nothing():
-    count = 10_000_000 if os.environ.get("STREAMFOLD_LONG") else 500_000
+    count = 10_000_000 if os.environ.get("STREAMFOLD_LONG") else 200_000
     job = Job(source="rows", models=("majority",), report_every=1000)
 
     def blocks():

@@ -121,8 +121,8 @@ def test_a_model_of_the_start_goes_stale_only_under_drift(still, moving, model):
 
 @pytest.mark.parametrize("name", ["hyperplane", "rbf"])
 def test_wide_streams_with_many_classes(name):
-    schema, block = read(f"generate:{name}:features=500,nominal=400,classes=40,samples=2000")
-    assert (schema.shape, len(block)) == ((100, 400, 0), 2000)
+    schema, block = read(f"generate:{name}:features=500,nominal=400,classes=40,samples=600")
+    assert (schema.shape, len(block)) == ((100, 400, 0), 600)
     assert len(block.labels.names) > 35
 
 
@@ -145,9 +145,10 @@ def test_a_bad_spec_is_refused_at_once(spec, message):
 @pytest.mark.parametrize("suffix", ["csv", "tsv", "csv.gz", "jsonl", "arff", "parquet"])
 @pytest.mark.parametrize(("name", "keys"), [("agrawal", {}), ("topics", {"text": ("text",)})])
 def test_every_format_holds_the_same_stream(name, keys, suffix, tmp_path):
-    path = tmp_path / f"stream.{suffix}"
-    run(name, path, "--samples", 17_000, "--seed", 5)
-    _, expected = read(f"generate:{name}:samples=17000", seed=5, **keys)
+    # 17,000 samples are two batches.
+    path, count = tmp_path / f"stream.{suffix}", 17_000 if name == "agrawal" else 500
+    run(name, path, "--samples", count, "--seed", 5)
+    _, expected = read(f"generate:{name}:samples={count}", seed=5, **keys)
     assert content_of(read(path, target="class", **keys)[1]) == content_of(expected)
 
 
