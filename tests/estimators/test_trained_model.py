@@ -7,6 +7,8 @@ import pytest
 import streamfold
 from streamfold import StreamfoldError
 from streamfold.streams.generators import generate
+from tests.frames import mixed_frame
+from tests.streams.reading import LONG
 
 ROWS = (
     pl.concat(generate("payments:customers=50", 3200)).drop("reported").rename({"class": "fraud"})
@@ -80,3 +82,18 @@ def test_text_is_explained_as_one_feature():
     frame = next(generate("topics", 1000))
     model = streamfold.evaluate(frame, "multinomial-nb", text="text").models["multinomial-nb"]
     assert [each["feature"] for each in model.explain_one(frame.row(0, named=True))] == ["text"]
+
+
+@pytest.mark.parametrize("spec", ["logistic", "bagging:members=2", *["auto"] * LONG])
+def test_single_rows_get_the_numbers_of_a_block(spec):
+    frame = mixed_frame(700)
+    model = streamfold.evaluate(frame[:300], spec, threshold=0.3).models[spec]
+    samples = frame[300:].to_dicts()
+    # The second round knows one more class and one more category.
+    for _ in range(2):
+        found = [list(model.predict_proba_one(sample).values()) for sample in samples]
+        np.testing.assert_array_equal(found, model.predict_proba(frame[300:]))
+        assert list(map(model.predict_one, samples)) == model.predict(frame[300:]).tolist()
+        model.learn_one({"a": 0.5, "colour": "violet"}, "rare")
+    with pytest.raises(StreamfoldError, match="none of the stream's columns"):
+        model.predict_one({"other": 1})

@@ -12,6 +12,7 @@ from streamfold.estimators.river_base import RiverClassifier
 from streamfold.estimators.row_buffer import ROWS, RowBuffer
 from streamfold.learners.catalog import resolve_model
 from streamfold.learners.group import MemberGroup
+from streamfold.pipeline.route.coding import Coder
 from streamfold.pipeline.route.dictionary import Dictionary
 from streamfold.schemas import limits
 from streamfold.schemas.blocks import MISSING
@@ -124,7 +125,8 @@ class Classifier(RiverClassifier):
     def _rebuild(self, reader: DictReader, samples: list[KeptSample]) -> None:
         """Make a model for a new schema, and learn the samples again."""
         self._group = MemberGroup(resolve_model(self.spec), reader.schema, self.seed)
-        self._reader, self._buffer, self._samples = reader, RowBuffer(reader.schema), 0
+        self._buffer = RowBuffer(reader.schema, Coder(reader.schema))
+        self._reader, self._samples = reader, 0
         for features, label, weight in samples:
             # A job would have rejected a sample that does not fit the schema.
             with suppress(SampleError):

@@ -21,9 +21,9 @@ _write: Callable[..., None] = pack_into
 class RowBuffer:
     """Collects rows in arrays that are reused, since allocating costs more than learning."""
 
-    def __init__(self, schema: Schema) -> None:
+    def __init__(self, schema: Schema, coder: Coder) -> None:
         self.count = 0
-        self._dictionaries = list(Coder(schema).categories.values())
+        self._dictionaries = list(coder.categories.values())
         self._floats, self._ints = f"{len(schema.numeric)}d", f"{len(schema.nominal)}i"
         self._text = schema.text
         self._texts: list[list[str]] = []

@@ -13,13 +13,15 @@ from numpy.typing import NDArray
 
 from streamfold.errors import StreamfoldError
 from streamfold.estimators.river_base import RiverClassifier
+from streamfold.estimators.single_rows import SingleRows
 from streamfold.persistence.model_folder import chosen_model
 from streamfold.pipeline.explanation import Explainer
 from streamfold.pipeline.predictor import Predictor
 from streamfold.pipeline.steps import Arrival
 from streamfold.schemas.arrays import Floats, Ints
 from streamfold.schemas.blocks import MISSING, PackedBlock
-from streamfold.streams.formats.dicts import DictReader, SampleError, as_dict
+from streamfold.streams.columns.packing import feature_columns
+from streamfold.streams.formats.dicts import DictReader, Sample, SampleError, as_dict
 
 if TYPE_CHECKING:
     import polars as pl
@@ -47,6 +49,8 @@ class TrainedModel(RiverClassifier):
     def __init__(self, predictor: Predictor) -> None:
         self._predictor = predictor
         self._reader = DictReader(predictor.schema)
+        self._single_rows = None if predictor.schema.derived else SingleRows(predictor)
+        self._feature_keys = {name.partition(".")[0] for name in feature_columns(predictor.schema)}
 
     @property
     def spec(self) -> str:
@@ -63,15 +67,15 @@ class TrainedModel(RiverClassifier):
         ----------
         x : a dict, a pandas row or a named tuple, with the columns of the stream.
         """
-        code = self._decide(self._reader.block([as_dict(x)]))[0][0]
+        code = self._decide_one(as_dict(x))[0]
         return None if code == MISSING else self._predictor.classes[code]
 
     def predict_proba_one(self, x: Any) -> dict[str, float]:
         """Return each class's probability for one sample, or {} if nothing has been learnt."""
-        predicted, probabilities = self._decide(self._reader.block([as_dict(x)]))
-        if predicted[0] == MISSING:
+        code, probabilities = self._decide_one(as_dict(x))
+        if code == MISSING:
             return {}
-        return dict(zip(self._predictor.classes, probabilities[0].tolist(), strict=True))
+        return dict(zip(self._predictor.classes, probabilities, strict=True))
 
     def explain_one(self, x: Any) -> list[dict[str, Any]]:
         """List the features that moved the predicted class's probability most, largest first.
@@ -121,6 +125,13 @@ class TrainedModel(RiverClassifier):
     @cached_property
     def _explainer(self) -> Explainer:
         return Explainer(self._predictor)
+
+    def _decide_one(self, x: Sample) -> tuple[int, list[float]]:
+        # A block is read for a sample with no feature, since that may be an error.
+        if self._single_rows is not None and not self._feature_keys.isdisjoint(x):
+            return self._single_rows.decide(self._reader.row(x))
+        predicted, probabilities = self._decide(self._reader.block([x]))
+        return predicted[0], probabilities[0].tolist()
 
     def _decide(self, block: PackedBlock) -> tuple[Ints, Floats]:
         return self._predictor.decide(self._predictor.features(block))

@@ -34,14 +34,14 @@ class Predictor:
             engine = LocalEngine(Plan(job, header.schema), header.run)
             engine.load()
             predictor = cls(engine, header.run)
-            check_classes(predictor._members, len(predictor.classes))
+            check_classes(predictor.members, len(predictor.classes))
         return predictor
 
     def refresh(self) -> None:
         """Take note of what the engine has learnt since."""
         self.classes = self.engine.router.classes
-        self._rule = decision_rule(self.engine.plan.job, self.classes)
-        self._members = list(map(self.engine.learner, self._units))
+        self.rule = decision_rule(self.engine.plan.job, self.classes)
+        self.members = list(map(self.engine.learner, self._units))
 
     def features(self, block: PackedBlock) -> Rows:
         return self.engine.router.peek(block)
@@ -51,8 +51,8 @@ class Predictor:
         count = len(rows.numbers)
         asked, labels = np.ones(count, np.bool_), np.full(count, MISSING, np.int32)
         events = Events(rows, self._samples(first, count), labels, asked, np.zeros(count), ~asked)
-        alone = len(self._members) == 1
-        return decided(sum_votes(self._members, events, len(self.classes), alone)[0], self._rule)
+        alone = len(self.members) == 1
+        return decided(sum_votes(self.members, events, len(self.classes), alone)[0], self.rule)
 
     def predict(self, block: PackedBlock, first: int = 1) -> Predictions:
         """Predict a block whose rows are numbered from `first`."""

@@ -88,15 +88,10 @@ class DictReader:
             is_plain = False
         if not (is_plain and _NUMBERS.issuperset(map(type, numbers))):
             numbers = list(map(self._feature, schema.numeric, numbers))
-        elif 0 in numbers:
+        elif 0.0 in numbers:
             # Adding 0 makes -0 and 0 one value.
             numbers = [number + 0.0 for number in numbers]
-        try:
-            names = list(
-                map(dict.__getitem__, self._names, map(repr, map(value_of, schema.nominal)))
-            )
-        except KeyError:
-            names = [self._category(at, value_of(key)) for at, key in enumerate(schema.nominal)]
+        names = self._categories(list(map(value_of, schema.nominal))) if schema.nominal else []
         texts = [_text(key, value_of(key)) or "" for key in schema.text] if schema.text else []
         return FeatureRow(numbers, names, texts)
 
@@ -179,6 +174,12 @@ class DictReader:
         if abs(number := self._number(column, value)) > limits.MAGNITUDE:
             raise SampleError(*packing.number_fault(_text(column, value) or "", column))
         return number
+
+    def _categories(self, values: list[Any]) -> list[str | None]:
+        try:
+            return list(map(dict.__getitem__, self._names, map(repr, values)))
+        except KeyError:
+            return [self._category(place, value) for place, value in enumerate(values)]
 
     def _category(self, place: int, value: Any) -> str | None:
         column, names = self.schema.nominal[place], self._names[place]
