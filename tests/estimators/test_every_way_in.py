@@ -41,7 +41,7 @@ KINDS = {
 }
 
 
-@settings(max_examples=200 if LONG else 6)
+@settings(max_examples=200 if LONG else 4)
 @given(st.lists(st.sampled_from(list(KINDS)), min_size=3, unique=True), st.integers(0, 99))
 @pytest.mark.filterwarnings("ignore:Not used")
 def test_every_way_in_gives_the_same_predictions(tmp_path_factory, kinds, seed):

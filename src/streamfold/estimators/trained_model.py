@@ -94,7 +94,7 @@ class TrainedModel(RiverClassifier):
         """
         names = np.array([*self._predictor.classes, None], object)
         codes = [self._decide(block)[0] for block in self._blocks(frame)]
-        return names.take(np.concatenate([np.zeros(0, np.int32), *codes]))
+        return np.asarray(names.take(np.concatenate([np.zeros(0, np.int32), *codes])))
 
     def predict_proba(self, frame: Any) -> "pl.DataFrame":
         """Return the probabilities of each row, with a column for each class."""

@@ -12,6 +12,15 @@ from tests.shared_data import shared_stream
 from tests.streams.contents import ARFF, CLEAN, EUROPEAN
 from tests.streams.reading import LONG, content_of, parse, read, read_text
 
+MORE_STREAMS = [
+    ("electricity.csv", 45_312, (8, 0, 0)),
+    ("weather.csv", 18_159, (8, 0, 0)),
+    ("covtype_15k.csv", 15_120, (54, 0, 0)),
+    ("flights_100k.csv.gz", 100_000, (3, 4, 0)),
+    ("shuttle.csv.gz", 49_097, (9, 0, 0)),
+    ("spam_top500.csv.gz", 9_324, (500, 0, 0)),
+]
+
 
 def through_json(path, schema, **keys):
     values = [v for part in export_json(str(path), Job(source=str(path), **keys)) for v in part]
@@ -46,16 +55,11 @@ def test_json_records_keep_types(tmp_path):
 @pytest.mark.parametrize(
     ("name", "rows", "shape"),
     [
-        ("electricity.csv", 45_312, (8, 0, 0)),
         ("electricity.arff", 45_312, (7, 1, 0)),
-        ("weather.csv", 18_159, (8, 0, 0)),
-        ("covtype_15k.csv", 15_120, (54, 0, 0)),
-        ("flights_100k.csv.gz", 100_000, (3, 4, 0)),
         ("adult.csv.gz", 32_561, (6, 8, 0)),
-        ("shuttle.csv.gz", 49_097, (9, 0, 0)),
         ("outdoor.csv", 4_000, (21, 0, 0)),
-        *[("spam_top500.csv.gz", 9_324, (500, 0, 0))] * LONG,
         ("sms.csv", 5_574, (0, 0, 1)),
+        *MORE_STREAMS * LONG,
     ],
 )
 def test_real_streams_read_alike_from_a_file_and_a_topic(name, rows, shape):

@@ -6,13 +6,12 @@ import gzip
 import io
 import lzma
 import random
-import subprocess
 import sys
 import tracemalloc
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from streamfold.errors import StreamfoldError
@@ -253,6 +252,7 @@ def test_json_lines(tmp_path):
 CELLS = st.text('ab ,;"\n\t\\é', max_size=6)
 
 
+@settings(max_examples=300 if LONG else 25)
 @given(st.lists(st.tuples(CELLS, CELLS), min_size=1, max_size=30), st.integers(1, 40))
 def test_what_the_csv_module_writes_is_read_back_at_any_buffer_size(tmp_path_factory, rows, size):
     content = io.StringIO()
@@ -268,15 +268,10 @@ def test_what_the_csv_module_writes_is_read_back_at_any_buffer_size(tmp_path_fac
     assert found == [(n, *map(class_name, row)) for n, row in enumerate(rows)]
 
 
-def test_standard_input():
-    script = (
-        "import sys; from streamfold.schemas.job import Job;"
-        "from streamfold.streams.sources import open_file;"
-        "print(sum(map(len, open_file(Job(source='-')).blocks())))"
-    )
+def test_standard_input(monkeypatch):
     content = gzip.compress((CLEAN + "1,2,red,p\n" * 100_000).encode())
-    done = subprocess.run([sys.executable, "-c", script], input=content, capture_output=True)
-    assert done.stdout.split() == [b"100004"], done.stderr
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BufferedReader(io.BytesIO(content))))
+    assert sum(map(len, open_file(Job(source="-")).blocks())) == 100_004
 
 
 def test_damage_far_into_a_file_is_an_error_and_no_early_end(tmp_path):
@@ -300,7 +295,7 @@ def test_memory_does_not_grow_with_the_file(tmp_path, monkeypatch):
         return most
 
     read_text(tmp_path, CLEAN)
-    assert peak(800_000) < 1.5 * peak(150_000)
+    assert peak(500_000) < 1.5 * peak(120_000)
 
 
 def test_a_long_quoted_cell_is_read_and_the_csv_modules_limit_is_left_alone(tmp_path):

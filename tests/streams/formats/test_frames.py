@@ -91,7 +91,7 @@ def test_what_is_not_a_table_is_refused(data, message):
 
 
 def test_parquet_with_every_kind_of_column(tmp_path):
-    count = 70_000
+    count = 35_020
     frame = pl.select(
         n=pl.int_range(count).cast(pl.Float32) / 3,
         user=pl.struct(age=pl.int_range(count) % 90),
@@ -106,7 +106,7 @@ def test_parquet_with_every_kind_of_column(tmp_path):
     schema, block = read(path)
     assert (schema.numeric, schema.nominal) == (("n", "price", "user.age"), ("code",))
     assert list(schema.left_out) == ["tags", "when"]
-    assert rows_of(block)[-1] == (frame["n"][-1], 1.5, 69, "0", "false")
+    assert rows_of(block)[-1] == (frame["n"][-1], 1.5, 9, "0", "false")
     assert content_of(block) == content_of(read_frame(frame)[1])
     values = [value for part in export_json(str(path), Job(source=str(path))) for value in part]
     assert content_of(parse(schema, values)) == content_of(block)

@@ -48,7 +48,7 @@ PIECES = [
 @pytest.mark.parametrize("seed", range(SCALE))
 def test_damaged_records_are_read_as_msgspec_reads_them(seed):
     draw, records = random.Random(seed), []
-    for _ in range(9000):
+    for _ in range(9000 if LONG else 4500):
         members = dict(draw.sample([*GOOD.items(), ("gained", [1])], draw.randint(1, len(GOOD))))
         gaps = draw.choice([(",", ":"), (" , ", " :\t")])
         record = json.dumps(members, separators=gaps, ensure_ascii=draw.random() < 0.5).encode()

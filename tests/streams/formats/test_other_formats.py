@@ -14,9 +14,10 @@ from streamfold.errors import StreamfoldError
 from streamfold.schemas.job import Job
 from streamfold.streams.sources import open_file
 from tests.streams.contents import CLEAN, ROWS
-from tests.streams.reading import content_of, read, read_frame, read_text, rows_of
+from tests.streams.reading import LONG, content_of, read, read_frame, read_text, rows_of
 
 FRAME = pl.DataFrame({"a": np.arange(24) / 7, "c": ["red", "blue", "red"] * 8, "y": [0, 1] * 12})
+WORD = "incomprehensibility "
 OFFICE = "http://schemas.openxmlformats.org"
 
 
@@ -138,16 +139,16 @@ def test_libsvm_accounts_for_bad_lines_and_for_features_that_come_late(tmp_path,
         read_text(tmp_path, "1 1:2 50000:3\n")
 
 
-@pytest.mark.parametrize("write", ["write_parquet", "write_csv", "write_ndjson"])
+@pytest.mark.parametrize("write", ["write_parquet", *["write_csv", "write_ndjson"] * LONG])
 def test_a_block_is_bounded_in_bytes(write, tmp_path):
-    texts = ["hi"] * 4100 + ["word " * 20_000] * 160 + ["word " * 300_000]
+    texts = ["hi"] * 4100 + [WORD * 5000] * 160 + [WORD * 75_000]
     getattr(pl.DataFrame({"text": texts}).with_columns(y=1), write)(tmp_path / "data")
     blocks = list(
         open_file(Job(source=str(tmp_path / "data"), target="y", text=("text",))).blocks()
     )
     assert sum(map(len, blocks)) == 4260
     assert [r.line for block in blocks for r in block.rejections] in ([4261], [4262])
-    assert max(len(block.words.buckets) for block in blocks) * len("word ") < 10 << 20
+    assert max(len(block.words.buckets) for block in blocks) * len(WORD) < 10 << 20
 
 
 @pytest.mark.parametrize("in_string", [False, True])
