@@ -34,7 +34,6 @@ from tests.streams.kafka.protos import message_classes
 from tests.streams.kafka.servers import apicurio
 
 DISTINCT = 1 << 15
-WHOLE_JOBS = ("JSON", "Avro", "Protobuf")
 
 
 def encodings(frame, registry):
@@ -92,6 +91,7 @@ def main():
     parser.add_argument("--records", type=int, default=6_000_000)
     parser.add_argument("--repeats", type=int, default=3, help="in turns; the best counts")
     parser.add_argument("--engines", nargs="*", default=["local", "flink"])
+    parser.add_argument("--formats", nargs="*", default=["JSON", "Avro", "Protobuf"])
     parser.add_argument("--write", action="store_true", help="put the table in docs/formats.md")
     given = parser.parse_args()
     copies = given.records // DISTINCT
@@ -110,12 +110,12 @@ def main():
             source = f"kafka://{broker.address}/{name}"
             return Job(source=source, target="class", models=("hoeffding-tree",), **keys)
 
-        for name in WHOLE_JOBS:
+        for name in given.formats:
             with TopicWriter(job_on(name).source) as writer:
                 writer.send(pl.concat([pl.Series(formats[name])] * copies))
         if "flink" in given.engines:
             cluster = stack.enter_context(FlinkCluster(folder / "flink"))
-        for engine, turn, name in product(given.engines, range(given.repeats), WHOLE_JOBS):
+        for engine, turn, name in product(given.engines, range(given.repeats), given.formats):
             job = job_on(name, metrics=f"kafka://{broker.address}/{name}-{engine}-{turn}")
             if engine == "local":
                 rig.locally(job)
@@ -130,7 +130,7 @@ def main():
                 f"{np.mean(list(map(len, records))):.0f}",
                 f"{decoding_nanoseconds(records, job_on('t')):,.0f}",
                 *(
-                    f"{rates[name, each]:,.0f}" if name in WHOLE_JOBS else ""
+                    f"{rates[name, each]:,.0f}" if name in given.formats else ""
                     for each in given.engines
                 ),
             ]

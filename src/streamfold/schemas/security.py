@@ -82,6 +82,9 @@ class KafkaSecurity(Credentials, frozen=True, kw_only=True):
                 )
             if name in _RESERVED_PROPERTIES:
                 raise ValueError(f"the property {name!r} is set by Streamfold")
+        timeout = (self.properties | self.java_properties).get("transaction.timeout.ms", 0)
+        if not str(timeout).isdecimal():
+            raise ValueError("transaction.timeout.ms must be a whole number")
 
     @property
     def encrypted(self) -> bool:
