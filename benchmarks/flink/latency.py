@@ -17,9 +17,13 @@ from streamfold.streams.kafka.address import parse_topic
 from tests.operators import rig
 
 RATE = 1000
-WARM_UP_SECONDS = 10
-# A model, and how many samples it learns beforehand. The second tree splits at every chance.
-CASES = {"hoeffding-tree": 10_000, "hoeffding-tree:grace=10,tie=1,delta=0.5,memory=64": 3_300_000}
+WARM_UP_SECONDS = 5
+# A model, and how many samples it learns beforehand. The last tree splits at every chance.
+CASES = {
+    "auto": 10_000,
+    "hoeffding-tree": 10_000,
+    "hoeffding-tree:grace=10,tie=1,delta=0.5,memory=64": 3_300_000,
+}
 
 
 def send(url, values, start):
@@ -63,9 +67,10 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=int, default=40, help="of measuring, for each model")
     parser.add_argument("--write", action="store_true", help="put the table in docs/flink.md")
+    parser.add_argument("--model", action="append", choices=CASES, help="only this case")
     given = parser.parse_args()
     with new_stack() as stack:
-        rows = [measure(stack, spec, learnt, given.seconds) for spec, learnt in CASES.items()]
+        rows = [measure(stack, spec, CASES[spec], given.seconds) for spec in given.model or CASES]
     print(text := table(["Model", "Size, MB", "Median, ms", "p99, ms", "Longest, ms"], rows))
     if given.write:
         write_section("flink.md", "latency", text)

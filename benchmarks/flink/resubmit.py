@@ -39,13 +39,21 @@ def main():
     with (
         tempfile.TemporaryDirectory() as folder,
         mock.patch.object(standalone, "WORKER_OPTIONS", ("-XX:+UseG1GC",)),
+        # As on a stock cluster, each job brings its own connector.
+        mock.patch.object(standalone, "connector_jars", list),
         Broker(Path(folder) / "kafka") as broker,
         standalone.FlinkCluster(Path(folder) / "flink", slots=1, settings=DEFAULTS) as cluster,
     ):
         stack, pid = Stack(broker, cluster), cluster.taskmanagers[0].pid
-        rig.produce(source := stack.new_topic(), rig.generated("agrawal", 150_000))
+        rig.produce(source := stack.new_topic(), rig.generated("agrawal", 400_000))
         for number in range(count):
-            job = Job(source=source, target="class", models=("arf",), metrics=stack.new_topic())
+            job = Job(
+                source=source,
+                target="class",
+                models=("hoeffding-tree",),
+                validation="cross:k=10",
+                metrics=stack.new_topic(),
+            )
             with rig.start(cluster, job) as running:
                 running.report_where(lambda report: report.samples > 0)
                 assert not running.failures, running.failures[0]

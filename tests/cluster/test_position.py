@@ -118,6 +118,8 @@ def test_a_local_run_goes_on_after_ctrl_c_and_after_a_kill(topic, tmp_path):
     run = first.end()["run"]
     assert "another `seed`" in (changed := refusal(*first.arguments, "--seed", 2))
     assert "--fresh" in changed
+    other = [each.replace("hoeffding-tree", "knn") for each in first.arguments]
+    assert "only new `models`" in refusal(*other)
 
     rig.produce(topic, STREAM[1100:2300])
     (second := LiveRun(topic, "local", 2300, *files)).end(signal.SIGKILL)

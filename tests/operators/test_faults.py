@@ -127,9 +127,10 @@ class FaultRun:
             [each for each in self.cluster.taskmanagers if each.name in names]
         )
         # Only the JVM is killed. Its workers must end by themselves.
-        processes = family(chosen.pid)
-        processes[0].kill()
-        eventually(lambda: not alive(processes))
+        jvm, *children = family(chosen.pid)
+        workers = [each for each in rig.python_workers(self.cluster) if each in children]
+        jvm.kill()
+        eventually(lambda: not alive(workers))
         chosen.kill()
         self.cluster.start()
 

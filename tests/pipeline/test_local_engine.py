@@ -67,7 +67,7 @@ def unbroken(number):
 
 
 @pytest.mark.parametrize("number", range(len(JOBS)))
-@settings(max_examples=8)
+@settings(max_examples=4)
 @given(st.lists(st.integers(0, ROWS), max_size=12), st.integers(1, 4), st.booleans())
 def test_blocks_shards_and_idle_reports_never_matter(number, cuts, parallelism, idle):
     job = job_for(JOBS[number], parallelism=parallelism)

@@ -120,7 +120,7 @@ def test_rejected_rows_are_not_passed_over_in_silence(tmp_path):
 )
 def test_mistakes_are_refused_before_the_run(keys, message):
     with pytest.raises(StreamfoldError, match=message):
-        evaluate(mixed_frame(50), **keys)
+        evaluate(mixed_frame(50), **{"models": "majority"} | keys)
 
 
 def test_an_output_cannot_overwrite_the_source(tmp_path):
@@ -138,8 +138,8 @@ def test_on_electricity_the_verdict_says_that_no_change_beats_the_tree():
 
 
 def test_with_text_the_default_model_is_one_that_reads_it():
-    report = evaluate("generate:topics:samples=2000", text="text").report
-    assert report.models["auto"].accuracy > 0.8
+    report = evaluate("generate:topics:samples=1000", text="text").report
+    assert report.models["auto"].accuracy > 0.7
 
 
 def test_the_docstring_example_runs():

@@ -55,18 +55,18 @@ def test_no_output_may_overwrite_an_input(tmp_path, key, target):
 
 def test_a_full_disk_leaves_the_scores_and_every_older_output(tmp_path):
     (tmp_path / "in.csv").write_text(coin_flips(4000, 1).write_csv() + "bad\n" * 2000)
-    evaluate(coin_flips(30, 2), ["majority", "knn"], save="models")
+    evaluate(coin_flips(30, 2), ["majority", "no-change"], save="models")
     for name in ("p.csv", "r.jsonl"):
         (tmp_path / name).write_text("older")
     before = {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
-    command = "run in.csv --model majority --model knn --json"
+    command = "run in.csv --model majority --model no-change --json"
     command += " --predictions p.csv --rejected r.jsonl --save models"
     # Without -B, the limit would cut short the bytecode that Python caches.
     done = subprocess.run(
         [sys.executable, "-B", "-m", "streamfold", *command.split()],
         capture_output=True,
         text=True,
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, 10_000)),
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000)),
     )
     assert done.returncode == 1 and "Traceback" not in done.stderr
     assert json.loads(done.stdout)["samples"] == 4000

@@ -1,5 +1,6 @@
 """`streamfold save`."""
 
+import re
 from pathlib import Path
 from typing import Annotated
 
@@ -36,4 +37,4 @@ def save(
         savepoint = control.savepoint(cluster, job).removeprefix("file:")
         print_status(f"savepoint: {savepoint}")
     for path in save_models(savepoint, folder, trusted=trust or cluster is not None):
-        print(path)
+        print(re.sub("^(s3[ap]?):/", r"\1://", str(path)))

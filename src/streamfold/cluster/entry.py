@@ -8,8 +8,10 @@ import sys
 import tempfile
 from pathlib import Path
 
+from pyflink.common import Configuration
 from pyflink.datastream import StreamExecutionEnvironment
 
+from streamfold.cluster.client.control import recovery_url
 from streamfold.cluster.client.prepare import job_name, prepare_launch, zip_package
 from streamfold.cluster.client.rest import FlinkRest
 from streamfold.cluster.client.submit_checks import (
@@ -28,6 +30,8 @@ from streamfold.schemas import codec
 from streamfold.schemas.job import Job
 from streamfold.schemas.launch import Launch
 
+_RECOVERY_PATH = "execution.state-recovery.path"
+
 
 def main() -> None:
     try:
@@ -45,7 +49,8 @@ def _execute(path: Path, folder: Path) -> None:
         raise StreamfoldError("start this with `flink run -py`, or use `streamfold run`")
     env = StreamExecutionEnvironment.get_execution_environment()
     settings = settings_of(env)
-    savepoint = settings.get("execution.state-recovery.path")
+    if savepoint := settings.get(_RECOVERY_PATH):
+        env.configure(Configuration().set_string(_RECOVERY_PATH, recovery_url(savepoint)))
     if path.suffix == ".launch":
         launch = codec.decode(path.read_bytes(), Launch)
     elif settings.get("execution.target") == "remote":

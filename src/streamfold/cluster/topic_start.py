@@ -58,10 +58,8 @@ def resume(job: Job, stored: StoredJob, memory: float) -> Start:
     """Go on from a job's state. A change that the state does not fit is refused by name."""
     check_topics(job)
     before = stored.launch
+    job = replace(job, models=resumed_models(job, before.job))
     job = replace(job, memory=job.memory or before.job.memory or memory)
-    if job.models == Job(source="").models and job.models[0] not in before.job.models:
-        # The job names no model, so it keeps those that it had.
-        job = replace(job, models=before.job.models)
     plan = Plan(job, resumed_schema(before.schema, job))
     try:
         _check_outputs(before.job, job)
@@ -89,6 +87,12 @@ def resume(job: Job, stored: StoredJob, memory: float) -> Start:
     if dropped := [spec for spec in before.job.models if spec not in job.models]:
         tell(f"The job no longer has {', '.join(dropped)}, whose state is dropped.")
     return start
+
+
+def resumed_models(job: Job, before: Job) -> tuple[str, ...]:
+    """A job that names no model keeps those that it had."""
+    is_default = job.models == Job(source="").models
+    return before.models if is_default else job.models
 
 
 def _read_by_models(job: Job) -> list[TopicOffsets]:

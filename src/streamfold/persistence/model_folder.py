@@ -14,6 +14,7 @@ from pathlib import Path
 from streamfold.errors import StreamfoldError
 from streamfold.outputs import writing
 from streamfold.persistence.model_file import SavedModel
+from streamfold.persistence.object_store import is_remote, local_copy, upload
 
 SUFFIX = ".streamfold"
 _COMMITTED = ".saved"
@@ -28,11 +29,12 @@ def file_name(spec: str) -> str:
 
 def saved_model(place: str | Path, spec: str) -> SavedModel:
     """Open one model, given a folder of saved models or the file itself."""
-    place, name = Path(place), file_name(spec)
+    place, name = local_copy(place), file_name(spec)
     return SavedModel(_files(place).get(name, place / name) if place.is_dir() else place)
 
 
 def saved_models(place: Path) -> list[SavedModel]:
+    place = local_copy(place)
     paths = [path for _, path in sorted(_files(place).items())] if place.is_dir() else [place]
     if not paths:
         raise StreamfoldError(f"{place} holds no saved model (no {SUFFIX} file).")
@@ -52,6 +54,11 @@ def chosen_model(place: Path, spec: str | None) -> SavedModel:
 @contextmanager
 def staging(folder: Path) -> Iterator[Path]:
     """Give a scratch folder, whose files all move into `folder` if the block ends well."""
+    if is_remote(folder):
+        with writing(folder), tempfile.TemporaryDirectory() as scratch:
+            yield Path(scratch)
+            upload(Path(scratch), folder)
+        return
     with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
         _finish_save(folder)

@@ -7,6 +7,7 @@ from pathlib import Path
 from streamfold.errors import StreamfoldError
 from streamfold.evaluation.schemes import resolve_scheme
 from streamfold.persistence.model_folder import SUFFIX
+from streamfold.persistence.object_store import check_bucket, is_remote
 from streamfold.schemas.job import Job, is_topic
 from streamfold.schemas.security import FILE_KEYS
 from streamfold.streams.formats.parts import input_files
@@ -31,6 +32,9 @@ def check_outputs(job: Job) -> None:
 
 
 def check_writable(path: Path, key: str, folder: bool = False) -> None:
+    if folder and is_remote(path):
+        check_bucket(path)
+        return
     nearest = next(place for place in (path, *path.absolute().parents) if place.exists())
     if nearest == path and path.is_dir() != folder:
         cause = "it is not a folder" if folder else "it is a folder"

@@ -10,12 +10,13 @@ from msgspec.structs import replace
 
 from streamfold.cluster.local.scratch import locked
 from streamfold.cluster.start import Start
-from streamfold.cluster.topic_start import ChangedJobError, resume, start_on_topics
+from streamfold.cluster.topic_start import ChangedJobError, resume, resumed_models, start_on_topics
 from streamfold.errors import StreamfoldError
 from streamfold.folders import state_folder
 from streamfold.operators.state.savepoint import NoStateError, StoredJob
 from streamfold.operators.state.snapshot_file import write_snapshot
 from streamfold.outputs import writing
+from streamfold.persistence.object_store import is_remote
 from streamfold.schemas.job import Job
 from streamfold.schemas.launch import Launch
 from streamfold.streams.kafka.address import parse_topic, with_output_topics
@@ -57,18 +58,21 @@ class RunFolder(ExitStack):
         """Go on from the stored state if there is one. `memory` is a new job's default budget."""
         stored = None if job.fresh else self._stored()
         # Other saved models than last time are what the user wants to go on from.
-        job = replace(job, load=job.load and str(Path(job.load).resolve()))
+        if job.load is not None and not is_remote(job.load):
+            job = replace(job, load=str(Path(job.load).resolve()))
         if stored is None or job.load not in (None, stored.launch.job.load):
             return start_on_topics(replace(job, memory=job.memory or memory), wait=True)
         try:
+            before = stored.launch.job
+            if not {*resumed_models(job, before)} & {*before.models}:
+                had = ", ".join(before.models)
+                raise ChangedJobError(
+                    f"The job cannot resume with only new `models`: the state has {had}. "
+                    "Keep one of them, or start anew with --fresh."
+                )
             start = resume(job, stored, memory)
         except ChangedJobError as error:
             raise StreamfoldError(f"{error} The state is in {self.path}. {_SECOND_JOB}") from None
-        if not {*start.launch.job.models} & {*(before := stored.launch.job.models)}:
-            raise StreamfoldError(
-                f"The job cannot resume with all new `models`: the state has {', '.join(before)}. "
-                f"Keep one of them, or start anew with --fresh. {_SECOND_JOB}"
-            )
         self.resumed = True
         return start
 

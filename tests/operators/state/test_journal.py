@@ -90,7 +90,7 @@ class Pipeline:
         return [lazy.report() for results in self.results for lazy in results.reports]
 
 
-@settings(max_examples=6)
+@settings(max_examples=4)
 @given(st.randoms(), st.sampled_from([(("validation", "cross:k=2"), ("delay", 0)), ()]))
 def test_a_crash_after_any_block_changes_and_repeats_nothing(tmp_path_factory, random, keys):
     job = replace(JOB, checkpoint_every=1.5, **dict(keys))

@@ -88,6 +88,11 @@ def as_url(place: str) -> str:
     return place if re.match(r"\w+:/", place) else f"file://{Path(place).resolve()}"
 
 
+def recovery_url(savepoint: str) -> str:
+    """Name a savepoint by its metadata file, as some S3 stores make a folder look like a file."""
+    return as_url(savepoint).rstrip("/").removesuffix("/_metadata") + "/_metadata"
+
+
 def latest_checkpoint(rest: FlinkRest, job_id: str) -> Any:
     return rest.get(f"jobs/{job_id}/checkpoints")["latest"]["completed"]
 

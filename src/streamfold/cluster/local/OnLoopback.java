@@ -4,7 +4,7 @@ import java.util.Arrays;
 
 // The Beam servers through which Flink talks to Python take every network interface, and have no
 // setting for it. This makes "every interface" mean loopback in this JVM, then runs the main class
-// that the arguments name, if any. It relies on the pinned Java, and on its IPv4 stack.
+// that the arguments name, if any. It relies on the pinned Java.
 public class OnLoopback {
     public static void main(String[] arguments) throws Exception {
         Field addressesField = InetAddress.class.getDeclaredField("impl");

@@ -13,8 +13,6 @@ LOGGING = Path(__file__).with_name("log4j2.properties").as_uri()
 
 OPTIONS = (
     "-XX:-UsePerfData",
-    # A dual-stack socket would show as ::ffff:127.0.0.1.
-    "-Djava.net.preferIPv4Stack=true",
     f"-Dlog4j.configurationFile={LOGGING}",
 )
 # For a JVM that mostly waits. On a small machine, the optimising compiler and a concurrent

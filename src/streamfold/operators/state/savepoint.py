@@ -14,6 +14,7 @@ from streamfold.operators.state import version_1
 from streamfold.operators.state.frames import LEARN, ROUTE, SCORE, Frame, Snapshot, frames_in
 from streamfold.operators.state.journal import decode_input
 from streamfold.persistence.migrations.savepoint import upgrade_launch
+from streamfold.persistence.object_store import local_copy
 from streamfold.pipeline.local_engine import LocalEngine
 from streamfold.pipeline.plan import Plan
 from streamfold.schemas.launch import Launch
@@ -103,9 +104,7 @@ def save_models(place: str | Path, folder: str | Path, trusted: bool = False) ->
 
 
 def _files(place: str) -> list[Path]:
-    path = Path(place.removeprefix("file:"))
-    if path.name == "_metadata":
-        path = path.parent
+    path = local_copy(place.removeprefix("file:").removesuffix("/_metadata"))
     if (path / "_metadata").is_file() or any(path.glob("*.snapshot")):
         return list(path.iterdir())
     if path.suffix == ".snapshot" and path.is_file():
