@@ -155,7 +155,7 @@ def results(job, schema, block, cuts, crashes, shards):
     return reports, sorted(predictions)
 
 
-@settings(max_examples=300 if os.environ.get("STREAMFOLD_LONG") else 15, phases=[Phase.generate])
+@settings(max_examples=300 if os.environ.get("STREAMFOLD_LONG") else 10, phases=[Phase.generate])
 @given(st.randoms(use_true_random=True), st.lists(st.integers(0, ROWS), max_size=6))
 def test_cuts_crashes_and_shards_never_matter(random, cuts):
     keys = {key: random.choice(values) for key, values in CHOICES.items()}

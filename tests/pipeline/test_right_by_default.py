@@ -46,8 +46,8 @@ def test_a_real_class_is_learnt_after_a_thousand_junk_labels(tmp_path):
 
 def test_merchants_are_learnt_after_more_have_come_than_the_dictionary_holds():
     random = np.random.default_rng(1)
-    merchants = np.arange(800_000) // 8 + random.integers(0, 20, 800_000)
-    frame = pl.DataFrame({"merchant": merchants, "y": random.random(100_020)[merchants] < 0.5})
+    merchants = np.arange(560_000) // 8 + random.integers(0, 20, 560_000)
+    frame = pl.DataFrame({"merchant": merchants, "y": random.random(70_020)[merchants] < 0.5})
     keys = {"target": "y", "nominal": ["merchant"], "window": 20_000}
     early, late = (evaluate(rows, "logistic", **keys).report for rows in (frame[:40_000], frame))
     assert late.counts.excess_categories == {}

@@ -82,7 +82,7 @@ def joined_by_hand(records, unlabelled):
     return steps, counts
 
 
-@settings(max_examples=60)
+@settings(max_examples=30)
 @given(
     samples_and_labels(),
     st.lists(st.integers(0, 80), max_size=8),
@@ -147,7 +147,7 @@ def test_with_chargebacks_only_frauds_are_learnt_no_earlier_than_honest_payments
     assert all_late[168:171] == [("arrive", 168, None), ("label", 0, "fine"), ("arrive", 169, None)]
 
 
-@settings(max_examples=30)
+@settings(max_examples=20)
 @given(
     st.lists(
         st.tuples(

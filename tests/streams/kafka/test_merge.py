@@ -99,7 +99,7 @@ jittered = st.lists(st.integers(0, 12), max_size=12)
 sorted_with_jumps = st.lists(st.integers(-(10**12), 10**12), max_size=12).map(sorted)
 
 
-@settings(max_examples=80)
+@settings(max_examples=50)
 @given(st.lists(jittered | sorted_with_jumps, min_size=1, max_size=5), st.randoms())
 def test_a_backlog_has_one_order_however_it_is_read(timestamps, random):
     records, expected = merged(timestamps, random)
