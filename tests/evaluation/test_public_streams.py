@@ -9,14 +9,14 @@ from tests.shared_data import shared_stream
 
 
 def test_ten_folds_that_all_test_score_as_in_moa():
-    result = evaluate(shared_stream("electricity.arff"), validation="cross:k=10,test=all")
+    result = evaluate(shared_stream("electricity.arff"), "hoeffding-tree", "cross:k=10,test=all")
     tree = result.report.models["hoeffding-tree"]
     # MOA's EvaluatePrequentialCV, with ten folds of cross-validation.
     assert tree.accuracy == pytest.approx(0.8004, abs=0.01)
 
 
 def test_no_change_beats_the_tree_on_electricity_and_the_verdict_says_so():
-    report = evaluate(shared_stream("electricity.arff")).report
+    report = evaluate(shared_stream("electricity.arff"), "hoeffding-tree").report
     assert report.baselines["no-change"].accuracy == pytest.approx(0.8533, abs=5e-5)
     assert report.models["hoeffding-tree"].kappa_t < 0
     assert "does not beat the no-change baseline" in report.verdict

@@ -6,7 +6,7 @@ import random
 import msgspec
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score
 
@@ -46,6 +46,7 @@ def steady(lazy_reports):
     return [msgspec.structs.replace(report, counts=None) for report in reports]
 
 
+@settings(max_examples=100 if os.environ.get("STREAMFOLD_LONG") else 12)
 @given(st.sampled_from(SCHEMES), st.sampled_from([0, 9]), st.integers(1, 90), st.booleans())
 def test_block_cuts_and_idle_reports_leave_no_trace(scheme, delay, block, idle):
     y, votes = stream(330)
