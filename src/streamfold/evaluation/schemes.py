@@ -70,7 +70,8 @@ class Scheme(Options, frozen=True):
 
     def reserved(self, key: int, samples: Longs) -> Flags:
         """Flag the samples that nothing may learn. Only a scheme that `reserves` has any."""
-        return np.logical_and(self.reserves, self.roles(key, samples).repeats[0] == 0)
+        untrained: Flags = self.roles(key, samples).repeats[0] == 0
+        return untrained & self.reserves
 
     def _fill(self, roles: Roles, key: int, samples: Longs) -> None:
         raise NotImplementedError

@@ -35,7 +35,8 @@ class Shard:
             # Measured only where a report will show it.
             size = total_size(members if block.info.markers else ())
             if block.warming is not None:
-                votes[block.warming[role][events.predict]] = 0.0
+                end = np.flatnonzero(block.warming[role]).max(initial=0) + 1
+                votes[np.flatnonzero(block.warming[role, :end][events.predict[:end]])] = 0.0
             weights = members[0].member_weights() if block.info.markers else {}
             vote_sums.append(VoteSum(spec, role, votes, drifts, size, weights))
         return VotedBlock(

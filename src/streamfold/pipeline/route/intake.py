@@ -32,8 +32,8 @@ class Intake:
         self.latest = 0
         self.counts: Counter[str] = Counter()
         self.unknown_keys: Counter[str] = Counter()
-        matches = plan.wait is not None and plan.wait.by_id
-        self._has_ids = plan.shows_ids or matches
+        self._has_label_records = plan.wait is not None and plan.wait.by_id
+        self._has_ids = plan.shows_ids or self._has_label_records
         self._has_times = bool(schema.time or (schema.derived and is_topic(plan.job.source)))
 
     def take(self, block: PackedBlock) -> tuple[EventBatch, Longs | None, list[Rejection]]:
@@ -58,8 +58,9 @@ class Intake:
     ) -> tuple[EventBatch, Longs | None, list[Rejection]]:
         """Return the block's events, the rows that they come from if not all, and rejections."""
         batch, refused = self.code(block, times)
-        batch.arrives = ~self._label_records(block)
-        if refused is not None or not batch.arrives.all():
+        if self._has_label_records:
+            batch.arrives = ~self._label_records(block)
+        if refused is not None or self._has_label_records:
             numbered = batch.arrives if refused is None else batch.arrives & ~refused
             batch.sample = self.latest + np.cumsum(numbered)
         if self._has_ids:

@@ -33,16 +33,21 @@ class WarmUp:
         if len(batch) == 0 or batch.sample.min() >= self._first_warm.max():
             return None
         trains = repeats > 0 if weights is None else repeats * weights > 0
-        starting = (self._first_warm == _NEVER) & trains.any(axis=1)
-        arrived = before + np.cumsum(batch.arrives)
-        self._first_warm[starting] = arrived[trains[starting].argmax(axis=1)] + 1
+        for role, row in enumerate(trains.argmax(axis=1).tolist()):
+            if self._first_warm[role] == _NEVER and trains[role, row]:
+                self._first_warm[role] = before + np.count_nonzero(batch.arrives[: row + 1]) + 1
+        # Mostly just the first few rows are in question.
+        end = 1 + int(np.flatnonzero(batch.sample < self._first_warm.max()).max(initial=0))
+        arrives, tested = batch.arrives[:end], tested[: self._folds, :end]
 
         # A held-out row that is sent again is predicted by the model as it is now.
-        is_sent_again = ~(batch.arrives | batch.reveals)
-        cold = np.where(is_sent_again, arrived + 1, batch.sample) < self._first_warm[:, None]
-        folds = cold[: self._folds]
-        folds[:] = (folds & tested[: self._folds]).any(axis=0) | folds.all(axis=0)
-        self.count += int(np.count_nonzero(folds[0] & batch.arrives))
+        is_sent_again = ~(arrives | batch.reveals[:end])
+        places = np.where(is_sent_again, before + np.cumsum(arrives) + 1, batch.sample[:end])
+        cold = np.zeros(trains.shape, np.bool_)
+        cold[:, :end] = places < self._first_warm[:, None]
+        folds = cold[: self._folds, :end]
+        folds[:] = (folds & tested).any(axis=0) | folds.all(axis=0)
+        self.count += int(np.count_nonzero(folds[0] & arrives))
         return cold
 
     def state(self) -> State:
