@@ -75,7 +75,7 @@ def test_the_background_tree_is_ready_when_the_drift_is_found():
     ("file", "moa"),
     [
         # MOA's Naive Bayes gets 0.6922 by luck: two pressures of 5,503 hPa drown out that feature.
-        # Without those two rows it gets 0.6727.
+        # Ours clips them, so the first figure is its own, and only guards against a further fall.
         ("weather.csv", [0.6727, 0.7344, 0.7353, 0.7323, 0.7824]),
         ("covtype_15k.csv", [0.5118, 0.6171, 0.6195, 0.6921, 0.7848]),
     ],
