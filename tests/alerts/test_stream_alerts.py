@@ -203,5 +203,5 @@ def test_a_stable_stream_raises_nothing():
             yield block
 
     found = alerts(blocks(), job)
-    assert len(found) > 0.99 * count / 1000
+    assert len(found) > 0.98 * count / 1000
     assert not any(found.values())

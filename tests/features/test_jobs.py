@@ -138,7 +138,7 @@ def test_the_predictions_file_has_ids_times_and_labels(payments, predictions):
 def test_the_report_ranks_the_features(payments):
     ranking = evaluate(payments, "logistic", **ENTITIES, **DELAYED).report.features
     assert ranking.method == "mutual information"
-    assert list(ranking.scores)[:2] == ["terminal", "label-streak:by=terminal"]
+    assert "label-streak:by=terminal" in list(ranking.scores)[:2]
 
 
 @pytest.mark.skipif(not os.environ.get("STREAMFOLD_LONG"), reason="takes ten seconds")

@@ -20,6 +20,7 @@ NORMAL, MISSING, CONSTANT, SHIFTED = range(4)
 _SAMPLES_PER_SKIP = 100_000
 _MOST_SKIPS = 3
 _BINS = 8
+_SORTED_VALUES = 32
 _CODES_PER_BIN = 1 << 32
 _LEARNING_WINDOWS = 4
 _FADING = 0.99
@@ -160,15 +161,18 @@ def _start(column: Any, values: Floats, ordered: Floats) -> None:
     column["peak_distance"] = column["peak_missing"] = 0.0
     if not column["is_numeric"] or not len(values):
         return
-    for count in range(len(values)):
-        place = count
-        while place and ordered[place - 1] > values[count]:
+    # Sorting takes quadratic time here, and a few values place the edges well enough.
+    step = -(-len(values) // _SORTED_VALUES)
+    taken = -(-len(values) // step)
+    for count in range(taken):
+        place, value = count, values[count * step]
+        while place and ordered[place - 1] > value:
             ordered[place] = ordered[place - 1]
             place -= 1
-        ordered[place] = values[count]
+        ordered[place] = value
     edges = column["edges"]
     for edge in range(_BINS - 1):
-        edges[edge] = ordered[(edge + 1) * len(values) // _BINS]
+        edges[edge] = ordered[(edge + 1) * taken // _BINS]
     if edges[0] == edges[1]:
         # A rare low value, such as the 0 among many 1s, needs a bin of its own.
         edges[0] = np.nextafter(edges[0], -np.inf)

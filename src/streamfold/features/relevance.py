@@ -14,14 +14,15 @@ from streamfold.schemas.features import Schema
 # Classes share this many reservoirs, by their codes.
 _GROUPS = 8
 _MOST_ROWS = 512
-_FEWEST_ROWS = 32
-_CELLS = 1 << 17
+_FEWEST_ROWS = 64
+_CELLS = 1 << 14
+_SORTED_ROWS = 128
 _EDGES = 15
 # Below each edge and above the last, at each edge, and missing.
 _BINS = 2 * _EDGES + 2
 _SHOWN = 20
-# The ranking is worked out again each time the labelled samples have grown by this factor.
-_RENEW_AFTER = 2
+# Scheduled reports get a ranking from this many labels on, and a new one each time they double.
+_FIRST_RANKED = 50_000
 
 
 class LabelledRows(NamedTuple):
@@ -56,19 +57,22 @@ class FeatureRelevance:
 
     def scheduled_ranking(self) -> dict[str, float]:
         """Return the last ranking, or a new one if many labels have come since."""
-        if (labelled := int(self._seen.sum())) > _RENEW_AFTER * self._ranked_at:
+        if (labelled := int(self._seen.sum())) >= max(_FIRST_RANKED, 2 * self._ranked_at):
             self._ranking, self._ranked_at = self.ranking(), labelled
         return self._ranking
 
     def ranking(self) -> dict[str, float]:
         """Score the best features, best first. There are none until two classes have occurred."""
-        sizes = np.minimum(self._seen, self._rows.shape[1])
-        if np.count_nonzero(sizes) < 2:
+        groups = np.flatnonzero(self._seen).tolist()
+        if len(groups) < 2:
             return {}
-        parts = [rows[:size] for rows, size in zip(self._rows, sizes, strict=False)]
-        columns, scores = np.concatenate(parts).T.copy(), np.empty(len(self._names))
-        groups, counts = np.repeat(np.arange(_GROUPS), sizes), np.empty((_BINS, _GROUPS))
-        _score(columns, np.sort(columns), groups, self._numeric, counts, np.empty(_EDGES), scores)
+        most = min(self._rows.shape[1], 2 * _MOST_ROWS // len(groups))
+        parts = [self._rows[group, : min(most, self._seen[group])].T for group in groups]
+        starts = np.cumsum([0, *(part.shape[1] for part in parts)])
+        columns = np.concatenate(parts, axis=1, out=np.empty((len(self._names), starts[-1])))
+        ordered = np.sort(columns[:, :: -(-starts[-1] // _SORTED_ROWS)].copy())
+        counts, scores = np.empty((len(groups), _BINS)), np.empty(len(columns))
+        _score(columns, ordered, starts, self._numeric, counts, scores)
         scores = scores.round(3)
         best = np.argsort(-scores, kind="stable")[:_SHOWN]
         return {self._names[feature]: float(scores[feature]) for feature in best}
@@ -110,62 +114,76 @@ def _sample_rows(rows: LabelledRows, key: int, seen: Longs, due: Longs, kept: Fl
                 # Each row is kept with the chance size / count, so the gap is about geometric.
                 gap = log(1 - uniform(key, sample, 1)) / log(1 - size / (count + 1))
                 due[group] = count + 1 + int(gap)
+            numbers, copy = rows.numbers[row], kept[group, place]
             for column in range(numeric):
-                kept[group, place, column] = rows.numbers[row, column]
+                copy[column] = numbers[column]
             for column in range(rows.categories.shape[1]):
                 code = rows.categories[row, column]
-                kept[group, place, numeric + column] = code if code >= 0 else np.nan
+                copy[numeric + column] = code if code >= 0 else np.nan
 
 
 @kernel
 def _score(
-    columns: Floats,
-    ordered: Floats,
-    groups: Longs,
-    numeric: int,
-    counts: Floats,
-    edges: Floats,
-    scores: Floats,
+    columns: Floats, ordered: Floats, starts: Longs, numeric: int, counts: Floats, scores: Floats
 ) -> None:
-    """Cut each column at its quantiles. A value that is two of them gets a bin of its own."""
+    """Cut each column at the quantiles of `ordered`. Group g is from starts[g] to starts[g + 1]."""
     for feature in range(len(columns)):
-        present = 0
-        for value in ordered[feature]:
+        present, some = 0, ordered[feature]
+        for value in some:
             present += value == value
-        for edge in range(_EDGES):
-            edges[edge] = ordered[feature, (edge + 1) * present // (_EDGES + 1)]
-        for cell in range(_BINS * _GROUPS):
-            counts[cell // _GROUPS, cell % _GROUPS] = 0.0
-        for row in range(len(groups)):
-            value, lower, equal = columns[feature, row], 0, 0
-            for edge in range(_EDGES):
-                lower += edges[edge] < value
-                equal += edges[edge] == value
-            if value != value:
-                bin_number = _BINS - 1
-            elif feature < numeric:
-                bin_number = 2 * lower + (equal > 1)
-            else:
-                # Codes have no order, so the categories that are no quantile share one bin.
-                bin_number = 2 * lower + 1 if equal else 0
-            counts[bin_number, groups[row]] += 1
-        scores[feature] = _uncertainty_coefficient(counts, len(groups))
+        for group in range(len(starts) - 1):
+            values = columns[feature, starts[group] : starts[group + 1]]
+            bins = _count(values, some[:present], feature < numeric, counts[group])
+        scores[feature] = _uncertainty_coefficient(counts, bins, starts[-1])
 
 
 @inline
-def _uncertainty_coefficient(counts: Floats, total: int) -> float:
+def _count(values: Floats, ordered: Floats, is_numeric: bool, counts: Floats) -> int:
+    """Count the values by bin, and return the number of bins.
+
+    A number that is two quantiles gets a bin of its own, as does a category that is one. The other
+    categories share a bin, as their codes have no order.
+    """
+    bins = counted = 0
+    for edge in range(1, _EDGES + 1 if len(ordered) else 0):
+        bound = ordered[edge * len(ordered) // (_EDGES + 1)]
+        if edge > 1 and bound == ordered[(edge - 1) * len(ordered) // (_EDGES + 1)]:
+            continue
+        lower = equal = 0
+        for place in range(len(values)):
+            lower += values[place] < bound
+            equal += values[place] == bound
+        if is_numeric:
+            repeats = edge < _EDGES and bound == ordered[(edge + 1) * len(ordered) // (_EDGES + 1)]
+            counts[bins] = lower - counted + (0 if repeats else equal)
+            bins, counted = bins + 1, lower + equal
+            if repeats:
+                counts[bins] = equal
+                bins += 1
+        else:
+            counts[bins] = equal
+            bins, counted = bins + 1, counted + equal
+    missing = 0
+    for place in range(len(values)):
+        missing += values[place] != values[place]
+    counts[bins], counts[bins + 1] = len(values) - missing - counted, missing
+    return bins + 2
+
+
+@inline
+def _uncertainty_coefficient(counts: Floats, bins: int, total: int) -> float:
     """Return I(bin; class) / H(class), where each entropy has Miller's correction."""
     by_bin = by_class = joint = 0.0
-    for row in range(_BINS):
+    for number in range(bins):
         in_bin = 0.0
-        for count in counts[row]:
-            in_bin += count
-            joint += _entropy_term(count, total)
+        for group in range(len(counts)):
+            in_bin += counts[group, number]
+            joint += _entropy_term(counts[group, number], total)
         by_bin += _entropy_term(in_bin, total)
-    for group in range(_GROUPS):
+    for group in range(len(counts)):
         in_class = 0.0
-        for row in range(_BINS):
-            in_class += counts[row, group]
+        for number in range(bins):
+            in_class += counts[group, number]
         by_class += _entropy_term(in_class, total)
     by_class -= 0.5 / total
     return min(max(by_bin + by_class - joint, 0.0) / by_class, 1.0)

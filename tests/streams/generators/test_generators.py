@@ -158,7 +158,7 @@ def test_the_command_lists_generators_and_writes_to_standard_output():
 
 
 @pytest.mark.cluster
-def test_delayed_labels_go_to_a_topic_of_their_own(kafka):
+def test_delayed_labels_go_to_a_topic_of_their_own(kafka, topic):
     def records(topic):
         consumer, partition = KafkaConsumer(bootstrap_servers=kafka), TopicPartition(topic, 0)
         consumer.assign([partition])
@@ -167,15 +167,13 @@ def test_delayed_labels_go_to_a_topic_of_their_own(kafka):
         consumer.close()
         return [json.loads(r.value) for r in found], np.array([r.timestamp for r in found])
 
-    topic, expected = f"kafka://{kafka}/generated", stream("fraud", 3000)
+    name, expected = topic.rpartition("/")[2], stream("fraud", 3000)
     run("fraud:samples=3000", topic)
-    assert records("generated")[0] == expected.to_dicts()
+    assert records(name)[0] == expected.to_dicts()
 
     late = ["--labels", f"{topic}-labels", "--label-delay", 500, "--only-label", "fraud"]
     run("fraud:samples=3000", f"{topic}-calls", "--rate", 10_000, *late)
-    (calls, call_times), (labels, label_times) = map(
-        records, ["generated-calls", "generated-labels"]
-    )
+    (calls, call_times), (labels, label_times) = map(records, [f"{name}-calls", f"{name}-labels"])
     frauds = expected.with_row_index().filter(pl.col("class") == "fraud")
     assert calls == expected.drop("class").to_dicts()
     assert labels == frauds.select("id", label="class").to_dicts()

@@ -76,7 +76,7 @@ class Payments(Generator[PaymentsOptions]):
         random = self.random(what, concept)
         first_day, chance = random.random((2, self.options.customers))[:, entity]
         day = (time / _DAY - first_day * _CYCLE_DAYS) % _CYCLE_DAYS
-        return np.logical_and(chance < share, day < days)
+        return np.asarray((chance < share) & (day < days))
 
 
 def _named(column: str, prefix: str, numbers: Floats | Longs) -> pl.Series:
