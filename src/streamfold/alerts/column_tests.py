@@ -16,8 +16,9 @@ STRIDE = 8
 PICKS = WINDOW // STRIDE
 NORMAL, MISSING, CONSTANT, SHIFTED = range(4)
 
-# While all columns are calm, one more window is skipped for each so many samples, up to a limit.
-_SAMPLES_PER_SKIP = 100_000
+# While all columns are calm, one more window is skipped for each so many values, up to a limit.
+# A narrow stream counts as having ten columns.
+_VALUES_PER_SKIP = 1_000_000
 _MOST_SKIPS = 3
 _BINS = 8
 _SORTED_VALUES = 32
@@ -87,7 +88,7 @@ def watch(columns: Columns, rows: RawRows, arriving: Longs, base: int, start: in
     """
     for window in range(start // WINDOW, (end + WINDOW - 1) // WINDOW):
         first, after = window * WINDOW, (window + 1) * WINDOW
-        period = 1 + min(first // _SAMPLES_PER_SKIP, _MOST_SKIPS)
+        period = 1 + min(first * max(len(columns.records), 10) // _VALUES_PER_SKIP, _MOST_SKIPS)
         if window % period and _all_calm(columns.records):
             continue
         for group in range(max(start, first) // STRIDE, (min(end, after) - 1) // STRIDE + 1):
@@ -104,6 +105,7 @@ def _all_calm(records: NDArray[Any]) -> bool:
     calm = True
     for column in records:
         calm &= column["verdict"] == NORMAL and column["shifted"] == 0
+        calm &= column["windows"] >= _LEARNING_WINDOWS
     return calm
 
 

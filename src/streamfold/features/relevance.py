@@ -55,10 +55,14 @@ class FeatureRelevance:
         self._rows = grown(self._rows, (min(classes, _GROUPS), 0, 0))
         _sample_rows(rows, self._key, self._seen, self._next, self._rows)
 
+    def renews_within(self, rows: int) -> bool:
+        """Tell whether the scheduled ranking could change within this many more rows."""
+        return sum(self._seen.tolist()) + rows >= max(_FIRST_RANKED, 2 * self._ranked_at)
+
     def scheduled_ranking(self) -> dict[str, float]:
         """Return the last ranking, or a new one if many labels have come since."""
-        if (labelled := int(self._seen.sum())) >= max(_FIRST_RANKED, 2 * self._ranked_at):
-            self._ranking, self._ranked_at = self.ranking(), labelled
+        if self.renews_within(0):
+            self._ranking, self._ranked_at = self.ranking(), int(self._seen.sum())
         return self._ranking
 
     def ranking(self) -> dict[str, float]:
