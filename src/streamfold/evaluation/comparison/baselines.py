@@ -12,6 +12,8 @@ from streamfold.schemas.arrays import Floats
 _OUTCOMES = np.arange(OUTCOMES)
 # By baseline and outcome: 1 where only the model was right, and -1 where only the baseline was.
 _GAINS = {name: (_OUTCOMES >> MODEL & 1) - (_OUTCOMES >> at & 1) for name, at in BASELINES.items()}
+# What an outcome adds to each field of `Gains`.
+_WEIGHTS = {name: np.array([gain**0, gain, gain**2], np.float64) for name, gain in _GAINS.items()}
 
 
 class Lead(NamedTuple):
@@ -35,11 +37,8 @@ def baseline_leads(
     if not all(counts.any() for counts in groups):
         return {}
     leads = {}
-    for name, gain in _GAINS.items():
-        parts = [
-            Gains(*(float(total) / overlap for total in (c.sum(), c @ gain, c @ gain**2)))
-            for c in groups
-        ]
+    for name, gain in _WEIGHTS.items():
+        parts = [Gains(*(gain @ counts / overlap).tolist()) for counts in groups]
         ahead = sum(part.total / part.samples for part in parts) > 0
         low = sum(part.interval(level / len(parts))[0] for part in parts)
         leads[name] = Lead(ahead, low > 0)

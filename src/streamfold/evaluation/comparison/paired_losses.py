@@ -18,7 +18,7 @@ from streamfold.evaluation.metrics.prediction_log import (
     TESTED,
     WRONG,
 )
-from streamfold.schemas.arrays import Flags, Floats, Ints, Longs, State
+from streamfold.schemas.arrays import Flags, Floats, Ints, Longs, State, grown
 
 PERIOD = 250
 
@@ -58,6 +58,7 @@ class PairedLosses:
         units = np.array([1, 1, 1, BRIER_UNIT, BRIER_UNIT**2], np.float64)
         self._scales = 1 / (units * np.array([1, 1, overlap, 1, overlap]) * overlap)
         self._loss_rows = FOURTH_POWER + (overlap > 1 and len(specs) > 1)
+        self._buffer = np.zeros(0, np.int32)
         self._latest = 0
         self.restart()
 
@@ -66,7 +67,11 @@ class PairedLosses:
         self._sums, self._filled = _Sums(np.zeros(shape), np.zeros(shape, np.int64)), 0
 
     def blank_losses(self, rows: int) -> Ints:
-        return np.zeros((len(self._specs), self._loss_rows, rows), np.int32)
+        """Return zeros for a block. Their memory is used again for the next."""
+        size = len(self._specs) * self._loss_rows * rows
+        self._buffer = grown(self._buffer, (size,))
+        self._buffer[:size] = 0
+        return self._buffer[:size].reshape(len(self._specs), self._loss_rows, rows)
 
     def add(
         self, losses: Ints, rows: Longs, sample: Longs, arrives: Flags, markers: list[int]

@@ -10,6 +10,7 @@ from streamfold.evaluation.comparison.paired_losses import PairedLosses, Periods
 from streamfold.evaluation.comparison.pairs import tested_metric
 from streamfold.evaluation.metrics.definitions import metric_name
 from streamfold.evaluation.metrics.positive import is_rare, positive_class
+from streamfold.evaluation.metrics.prediction_log import flagged_rows
 from streamfold.evaluation.reporting.timeline import PeriodScores, TimelineRecorder
 from streamfold.evaluation.schemes import Scheme
 from streamfold.schemas.arrays import Flags, Floats, Ints, Longs, State
@@ -50,7 +51,7 @@ class ComparisonTracker:
             if self._leader is not None:
                 self._leader.restart()
         folds = self._scheme.folds
-        rows = (info.score[0] if folds == 1 else info.score[:folds].any(axis=0)).nonzero()[0]
+        rows = flagged_rows(info.score[0] if folds == 1 else info.score[:folds].any(axis=0))
         markers = [marker.row for marker in info.markers]
         arrives = info.predict.any(axis=0) if info.arrives is None else info.arrives
         periods, paired = self._paired.add(losses, rows, info.sample, arrives, markers)

@@ -5,7 +5,6 @@ Each form has a table: it counts all entries, the latest, or all with a fading
 factor (Gama, Sebastião and Rodrigues, "On evaluating stream learning algorithms", 2013).
 """
 
-from copy import copy as copied
 from typing import NamedTuple
 
 import numpy as np
@@ -66,9 +65,12 @@ class Totals(NamedTuple):
         )
 
     def plus(self, log: Entries, entries: slice, fading: float) -> "Totals":
-        copy = Totals._make(map(copied, self))
+        cumulative, faded, weight, confusion, segments, origin, shift = self
+        cumulative, faded = cumulative.copy(), faded.copy()
+        confusion, segments = confusion.copy(), segments.copy()
+        copy = Totals(cumulative, faded, weight, confusion, segments, origin, shift)
         weight, shift = _add(copy, log, entries.start, entries.stop, fading)
-        return copy._replace(weight=weight, shift=shift)
+        return Totals(cumulative, faded, weight, confusion, segments, origin, shift)
 
 
 @kernel

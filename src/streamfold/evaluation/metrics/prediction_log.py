@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from streamfold.compiled import inline, kernel
 from streamfold.compiled.math import log as logarithm
-from streamfold.schemas.arrays import Floats, Ints, Longs
+from streamfold.schemas.arrays import Flags, Floats, Ints, Longs
 from streamfold.schemas.blocks import MISSING
 
 # The predictors: the model, and the two baselines.
@@ -21,6 +21,8 @@ LABEL = PREDICTORS
 TESTED, WRONG, SQUARED_ERROR, FOURTH_POWER = range(4)
 # There, the greatest squared error counts as this whole number.
 BRIER_UNIT = 1 << 20
+
+_ROWS = np.arange(1 << 15)
 
 # As in scikit-learn, so that one confident mistake does not make log loss infinite.
 _LEAST_PROBABILITY = float(np.finfo(np.float64).eps)
@@ -72,6 +74,15 @@ def decide(votes: Floats, rule: DecisionRule, probabilities: Floats, predicted: 
             probabilities[row, code] = _probability(votes[row, code], most, rest)
 
 
+def flagged_rows(flags: Flags) -> Longs:
+    """List the rows whose flag is set. The result must not be changed."""
+    count = np.count_nonzero(flags)
+    # Fast path: every row is scored, or every row after the warm-up.
+    if len(flags) <= len(_ROWS) and np.count_nonzero(flags[len(flags) - count :]) == count:
+        return _ROWS[len(flags) - count : len(flags)]
+    return flags.nonzero()[0]
+
+
 def append(
     log: Entries, end: int, labels: BlockLabels, rows: Longs, votes: Floats, rule: DecisionRule
 ) -> None:
@@ -86,9 +97,10 @@ def append(
 @kernel
 def add_losses(log: Entries, start: int, rows: Longs, losses: Ints) -> None:
     """Add the entries from `start` on, which are those of `rows`, to a block's losses."""
-    if len(rows) == losses.shape[1]:
+    if _is_run(rows):
+        first = rows[0]
         for row in range(len(rows)):
-            _add_loss(log, np.uintp(start + row), losses, np.uintp(row))
+            _add_loss(log, np.uintp(start + row), losses, np.uintp(first + row))
     else:
         for scored in range(len(rows)):
             _add_loss(log, np.uintp(start + scored), losses, np.uintp(rows[scored]))
@@ -100,6 +112,12 @@ def add_losses(log: Entries, start: int, rows: Longs, losses: Ints) -> None:
 
 
 @inline
+def _is_run(rows: Longs) -> bool:
+    """Say whether the rows follow each other, so that a loop over them can be vectorised."""
+    return len(rows) > 0 and bool(rows[-1] - rows[0] == len(rows) - 1)
+
+
+@inline
 def _add_loss(log: Entries, place: np.uintp, losses: Ints, row: np.uintp) -> None:
     losses[TESTED, row] += 1
     losses[WRONG, row] += log.codes[MODEL, place] != log.codes[LABEL, place]
@@ -108,16 +126,17 @@ def _add_loss(log: Entries, place: np.uintp, losses: Ints, row: np.uintp) -> Non
 
 @kernel
 def _append_labels(log: Entries, end: int, labels: BlockLabels, rows: Longs) -> None:
-    if len(rows) == len(labels.label):
+    if _is_run(rows):
+        first = rows[0]
         for row in range(len(rows)):
-            _copy_labels(log, np.uintp(end + row), labels, row)
+            _copy_labels(log, np.uintp(end + row), labels, np.uintp(first + row))
     else:
         for scored in range(len(rows)):
-            _copy_labels(log, np.uintp(end + scored), labels, rows[scored])
+            _copy_labels(log, np.uintp(end + scored), labels, np.uintp(rows[scored]))
 
 
 @inline
-def _copy_labels(log: Entries, place: np.uintp, labels: BlockLabels, row: int) -> None:
+def _copy_labels(log: Entries, place: np.uintp, labels: BlockLabels, row: np.uintp) -> None:
     log.sample[place], log.codes[LABEL, place] = labels.sample[row], labels.label[row]
     log.codes[MAJORITY, place] = labels.majority[row]
     log.codes[PREVIOUS, place] = labels.previous[row]

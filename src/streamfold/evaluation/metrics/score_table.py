@@ -77,7 +77,9 @@ def class_scores(scores: Floats) -> list[ClassScores]:
 
 def nullable(values: Floats) -> Any:
     """Convert to nested lists, with None for what is undefined."""
-    return np.where(np.isfinite(values), values, np.array(None)).tolist()
+    objects = values.astype(object)
+    objects[~np.isfinite(values)] = None
+    return objects.tolist()
 
 
 def kappa_band(kappa: float | None) -> str | None:

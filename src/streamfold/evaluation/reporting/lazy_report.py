@@ -22,7 +22,7 @@ from streamfold.schemas.trimming import trim
 _FEATURE_METHOD = "mutual information"
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(slots=True, kw_only=True)
 class LazyReport:
     """A report that is computed on demand. It keeps its block's scored samples in memory."""
 

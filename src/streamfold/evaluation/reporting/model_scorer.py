@@ -8,7 +8,7 @@ import numpy as np
 
 from streamfold.evaluation.metrics.accumulator import Accumulator, Retention
 from streamfold.evaluation.metrics.pending_votes import PendingVotes
-from streamfold.evaluation.metrics.prediction_log import BlockLabels, DecisionRule
+from streamfold.evaluation.metrics.prediction_log import BlockLabels, DecisionRule, flagged_rows
 from streamfold.evaluation.reporting.model_scores import ModelSnapshot
 from streamfold.schemas.arrays import Flags, Floats, Ints, Longs, State
 from streamfold.schemas.blocks import BlockInfo, VoteSum
@@ -47,7 +47,7 @@ class ModelScorer:
         score, votes = self._due(info, [vote_sum.votes for vote_sum in vote_sums[:folds]])
         snapshots = []
         for accumulator, scored, made in zip(self._accumulators, score, votes, strict=True):
-            rows = scored.nonzero()[0]
+            rows = flagged_rows(scored)
             snapshots.append(
                 accumulator.add(
                     labels, rows, made, rule, rows.searchsorted(marker_rows).tolist(), losses
@@ -111,6 +111,8 @@ class ModelScorer:
             for vote_sum in vote_sums
             for row, member in vote_sum.drifts.tolist()
         )
+        if not found and not self._drifts:
+            return [(self._drift_count, [])] * len(info.markers)
         noted, at_markers = 0, []
         for marker in (*info.markers, None):
             end = len(found) if marker is None else bisect_right(found, (marker.row,))

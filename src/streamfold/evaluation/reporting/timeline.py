@@ -55,14 +55,14 @@ class TimelineRecorder:
         scores, earlier = self._unreported, len(self._unreported.samples)
         if len(periods.ends):
             own = periods.sums.diagonal(axis1=1, axis2=2)
-            with np.errstate(invalid="ignore"):
-                accuracy = (1 - own[:, ACCURACY] / own[:, TESTED]).round(4)
+            tested = np.where(own[:, TESTED] > 0, own[:, TESTED], np.nan)
+            accuracy = (1 - own[:, ACCURACY] / tested).round(4)
             samples = np.concatenate([scores.samples, periods.samples])
             accuracy = np.concatenate([scores.accuracy, accuracy])
             scores = PeriodScores(scores.specs, samples, accuracy)
         start, at_markers = 0, []
-        for marker in markers:
-            end = earlier + int(periods.ends.searchsorted(marker.row, "right"))
+        ends = earlier + periods.ends.searchsorted([marker.row for marker in markers], "right")
+        for marker, end in zip(markers, ends.tolist(), strict=True):
             at_markers.append(scores.between(start, end))
             start = end if marker.scheduled else start
         self._unreported = scores.between(start, len(scores.samples))

@@ -8,8 +8,8 @@ from streamfold.evaluation.metrics.definitions import ClassCounts, class_metric,
 from streamfold.schemas.arrays import Floats
 
 # numpy's own log and exp differ in the last bit from one processor to another.
-_log = np.vectorize(lambda x: math.log(x) if x else -math.inf, "d")
-_exp = np.vectorize(math.exp, "d")
+_log = np.frompyfunc(lambda x: math.log(x) if x else -math.inf, 1, 1)
+_exp = np.frompyfunc(math.exp, 1, 1)
 
 
 @class_metric
@@ -40,4 +40,4 @@ def balanced_accuracy(counts: ClassCounts) -> Floats:
 @metric
 def g_mean(counts: ClassCounts) -> Floats:
     """The geometric mean of the recalls (Kubat and Matwin, 1997)."""
-    return np.asarray(_exp(mean(_log(recall(counts)))))
+    return np.asarray(_exp(mean(np.asarray(_log(recall(counts)), np.float64))), np.float64)
