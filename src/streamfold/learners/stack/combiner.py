@@ -21,7 +21,7 @@ BIASED_CLASSES = 8
 _PRIOR = 5.0
 # The Hessian reflects about this many samples, and at most this share of all so far, since the
 # members were poor at first.
-_HORIZON, _LONGEST_SHARE = 10_000, 0.25
+_HORIZON, _LONGEST_SHARE = 10_000, 0.4
 # It is factored anew this often, and after each of the first samples.
 _FACTORING, _FIRST_SAMPLES = 8, 200
 # What is left of a member's recent loss after a sample.

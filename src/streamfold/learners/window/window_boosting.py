@@ -60,7 +60,7 @@ from streamfold.schemas.spec import Options
 _MOST_SCORES = 1 << 21  # rows times classes
 # The work on trees for each training sample, in sampled rows. A young window soon outgrows its
 # trees, so it gets extra, of which half is left after _YOUNG samples.
-_EFFORT, _EXTRA_EFFORT, _YOUNG = 60, 520, 30_000
+_EFFORT, _EXTRA_EFFORT, _YOUNG = 50, 530, 30_000
 # A generation lasts at most this share of the window, and of the samples since the last change.
 _LONGEST_SHARE = 1 / 3
 
@@ -137,7 +137,7 @@ class WindowBoosting(WindowLearner[WindowBoostingOptions]):
             table = BinnedTable._make(part.copy() for part in first_rows(self._growing.table, 0))
             self._voting = self._growing._replace(table=table)
         self._growing = growing = self._new_generation(rows)
-        work = self.options.trees * (sampled_rows(rows) + rows * (2 + classes) // 32 + 2500)
+        work = max(len(growing.nodes), 1) * (sampled_rows(rows) + rows * (2 + classes) // 32 + 2500)
         effort = _EFFORT + _EXTRA_EFFORT / (1 + (samples / _YOUNG) ** 2)
         longest = min(samples, self.options.window) * _LONGEST_SHARE
         length = int(min(work / effort, longest, self._capacity)) + 1
@@ -156,7 +156,8 @@ class WindowBoosting(WindowLearner[WindowBoostingOptions]):
         total = max(math.fsum(weights), 1e-300)
         base_scores(shares := weights / total, 0.01 / total, base)
         fitting = max(self._quarter // _tree_bytes(options, classes), 1)
-        trees = min(options.trees, (rows + 1) // 2, fitting) if classes > 1 else 0
+        # Many trees would overfit few rows.
+        trees = min(options.trees, math.isqrt(rows), fitting) * (classes > 1)
         nodes = np.zeros((trees, 2 * options.leaves), NODE)
         nodes["child"] = -1
         values = np.zeros((trees, options.leaves, classes), np.float32)

@@ -60,7 +60,9 @@ class WindowForestOptions(Options, frozen=True):
     features: Annotated[
         float, Meta(gt=0, le=1, description="The share of the features that a split compares.")
     ] = 0.5
-    split: Annotated[int, Meta(ge=2, description="The fewest samples in a leaf that is split.")] = 5
+    split: Annotated[
+        int, Meta(ge=2, le=10_000, description="The fewest samples in a leaf that is split.")
+    ] = 5
     age: Annotated[
         bool, Meta(description="Let splits part old samples from new ones, to follow drift.")
     ] = False
@@ -93,7 +95,6 @@ class WindowForest(WindowLearner[WindowForestOptions]):
         self._plan = np.zeros(1, FOREST_PLAN)
         settings = (self._capacity, context.shape.numeric, context.key, options.features)
         self._plan[["capacity", "numeric", "key", "share"]] = settings
-        self._plan["least_rows"] = options.split
         self._tables = (self.latest_table(0),) * 2
         nodes = np.zeros((options.trees, 1), NODE)
         nodes["child"], nodes["feature"] = -1, MIXED
@@ -123,6 +124,9 @@ class WindowForest(WindowLearner[WindowForestOptions]):
         for name, new in ("rows", rows), ("last_row", last_row):
             plan[name] = (new, plan[name][NEW])
         plan["length"], plan["elapsed"], plan["renewed"] = length, 0, 0
+        # Two classes in a large window lose little by larger leaves, which save much time.
+        coarse = is_full and rows >= _LARGE_WINDOW and count_of(self.window, "classes") == 2
+        plan["least_rows"] = self.options.split * (1 + coarse)
         self.prepare_window(length, self._capacity)
         self._make_room()
 
@@ -149,7 +153,7 @@ class WindowForest(WindowLearner[WindowForestOptions]):
     def state(self) -> State:
         plan, (nodes, links, used) = self._plan[0], self._trees
         tables = zip(self._tables, plan["rows"], strict=True)
-        counts = ("last_row", "length", "elapsed", "renewed")
+        counts = ("last_row", "least_rows", "length", "elapsed", "renewed")
         return {name: plan[name].tolist() for name in counts} | {
             "window": window_state(self.window),
             "tables": [first_rows(table, rows)._asdict() for table, rows in tables],
@@ -166,6 +170,7 @@ class WindowForest(WindowLearner[WindowForestOptions]):
         self._tables, plan["rows"] = (new, old), (len(new.labels), len(old.labels))
         stored.require(all(0 <= row < 2**40 for row in state["last_row"]), "last_row")
         plan["last_row"] = state["last_row"]
+        plan["least_rows"] = stored.integer(state, "least_rows", 2)
         plan["length"] = length = stored.integer(state, "length", 1, max(len(new.labels), 1))
         plan["elapsed"] = stored.integer(state, "elapsed", high=length - 1)
         plan["renewed"] = stored.integer(state, "renewed", high=self.options.trees - 1)
