@@ -1,3 +1,5 @@
+import os
+
 import pytest
 from hypothesis import settings
 
@@ -11,6 +13,8 @@ settings.load_profile("seeded")
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """The tests that need a broker or Flink go in two halves, one for each worker."""
+    if not os.environ.get("STREAMFOLD_LONG"):
+        items[:] = [item for item in items if not item.get_closest_marker("long")]
     for item in items:
         if item.get_closest_marker("cluster") or "kafka" in item.fixturenames:
             half = "commands" if "operators" not in item.path.parts else "job"

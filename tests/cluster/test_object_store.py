@@ -1,7 +1,6 @@
 """State and models in a real S3 store, and a job in application mode."""
 
 import json
-import os
 import shutil
 import sys
 from contextlib import suppress
@@ -21,7 +20,7 @@ from tests.operators import rig
 
 pytestmark = [
     pytest.mark.cluster,
-    pytest.mark.skipif(not os.environ.get("STREAMFOLD_LONG"), reason="needs SeaweedFS"),
+    pytest.mark.long,
 ]
 
 STREAM = rig.generated("agrawal", 4000)

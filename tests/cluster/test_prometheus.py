@@ -1,7 +1,6 @@
 """A job's gauges, as Prometheus gets them."""
 
 import json
-import os
 import subprocess
 from contextlib import suppress
 from pathlib import Path
@@ -62,7 +61,7 @@ def test_a_local_run_serves_its_gauges(topic, local_run):
             evaluate(STREAM[:9], "majority", prometheus=address)
 
 
-@pytest.mark.skipif(not os.environ.get("STREAMFOLD_LONG"), reason="needs prometheus and promtool")
+@pytest.mark.long
 def test_prometheus_scrapes_both_engines_and_a_nulled_column_fires(topic, local_run, tmp_path):
     subprocess.run(["promtool", "check", "rules", FOLDER / "rules.yaml"], check=True)
     flink, web = free_port(), f"127.0.0.1:{free_port()}"

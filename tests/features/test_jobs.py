@@ -1,7 +1,5 @@
 """Derived features in whole jobs, on files and frames."""
 
-import os
-
 import numpy as np
 import polars as pl
 import pytest
@@ -141,7 +139,7 @@ def test_the_report_ranks_the_features(payments):
     assert "label-streak:by=terminal" in list(ranking.scores)[:2]
 
 
-@pytest.mark.skipif(not os.environ.get("STREAMFOLD_LONG"), reason="takes ten seconds")
+@pytest.mark.long
 def test_entity_history_finds_the_handbooks_card_fraud(predictions):
     keys = ENTITIES | {"target": "fraud", "delay": "7d"}
     found = predictions(shared_stream("cards.csv.xz"), "arf", **keys)

@@ -29,9 +29,6 @@ from tests.cluster.tools import STREAMFOLD, eventually, write_job
 from tests.operators import rig
 
 pytestmark = pytest.mark.cluster
-long_form = pytest.mark.skipif(
-    not os.environ.get("STREAMFOLD_LONG"), reason="a long form: set STREAMFOLD_LONG=1"
-)
 
 
 def job_on(topic, **keys):
@@ -119,7 +116,7 @@ def test_exactly_once_on_small_topics_behind_an_open_transaction(topic, flink_cl
     assert len(read_topic(f"{job.rejected}-local")) == 50
 
 
-@long_form
+@pytest.mark.long
 def test_a_new_run_frees_the_readers_behind_a_killed_one(topic, tmp_path):
     job = job_on(topic, delivery="exactly-once", checkpoint_every=600)
     with TopicWriter(topic) as writer:
@@ -139,7 +136,7 @@ def test_a_new_run_frees_the_readers_behind_a_killed_one(topic, tmp_path):
         assert len(predicted(job)) == 100
 
 
-@long_form
+@pytest.mark.long
 @pytest.mark.parametrize("way", ["local", "at-least-once", "exactly-once"])
 def test_no_result_is_lost_with_one_of_three_brokers(way, tmp_path, request):
     settings = {"min.insync.replicas": "2", "transaction.state.log.min.isr": "2"}

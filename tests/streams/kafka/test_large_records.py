@@ -1,7 +1,6 @@
 """3,000 records of 900 KB that zstd shrinks to almost nothing must not fill the memory."""
 
 import json
-import os
 import subprocess
 import time
 from contextlib import suppress
@@ -15,9 +14,7 @@ from tests.cluster.tools import STREAMFOLD, family
 
 pytestmark = [
     pytest.mark.cluster,
-    pytest.mark.skipif(
-        not os.environ.get("STREAMFOLD_LONG"), reason="a long form: set STREAMFOLD_LONG=1"
-    ),
+    pytest.mark.long,
 ]
 
 

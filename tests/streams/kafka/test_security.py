@@ -336,7 +336,7 @@ def test_flink_gets_in_and_no_secret_shows_anywhere(secured, tmp_path, monkeypat
     assert not found("".join(shown).encode())
 
 
-@pytest.mark.skipif(not LONG, reason="a long form: set STREAMFOLD_LONG=1")
+@pytest.mark.long
 @pytest.mark.parametrize("listener", ["OAUTH", "PLAINV6"])
 def test_run_starts_a_flink_that_can_get_in(secured, listener, registry, tmp_path, monkeypatch):
     monkeypatch.setenv("STREAMFOLD_STATE", str(tmp_path / "state"))
