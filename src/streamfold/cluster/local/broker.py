@@ -94,8 +94,6 @@ class Broker:
         self.folder.mkdir(parents=True, exist_ok=True)
         self._configure()
         command = [java.JAVA, *java.OPTIONS, *java.LIGHT_DUTY, "-Xms128m", "-Xmx1g"]
-        if any(name.endswith("V6") for name in self._protocols):
-            command.append("-Djava.net.preferIPv4Stack=false")
         command += java.class_path(broker_jars())
         if not (self.folder / _IDENTITY).exists():
             self._format(command)
