@@ -19,7 +19,7 @@ from streamfold.streams.kafka.outgoing import USUAL_LIMIT
 # How far, in records, one partition may be read ahead of another while the job catches up.
 _DRIFT_RECORDS = 500_000
 # A poll is bounded only in records, and each may be a megabyte once it is decompressed.
-_POLL_RECORDS = 128
+_POLL_RECORDS = 64
 # More than can be on their way between a partition's fetcher and its reader.
 _TAIL_RECORDS = 24_000
 _LINES_BYTES = 4 << 20

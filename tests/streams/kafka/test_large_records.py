@@ -3,6 +3,7 @@
 import json
 import subprocess
 import time
+from collections import Counter
 from contextlib import suppress
 
 import polars as pl
@@ -33,15 +34,16 @@ def large(kafka):
 @pytest.mark.parametrize(("engine", "megabytes"), [("local", 1000), ("flink", 2000)])
 def test_no_process_holds_much_of_them(large, engine, megabytes, tmp_path):
     options = ["--target", "y", "--ignore", "pad", "--model", "majority", "--bounded", "--json"]
-    command, peak = [STREAMFOLD, "run", large, "--engine", engine, *options], 0
+    command, peaks = [STREAMFOLD, "run", large, "--engine", engine, *options], Counter()
     with (
         (tmp_path / "report").open("w") as report,
         subprocess.Popen(command, stdout=report) as process,
     ):
         while process.poll() is None:
             with suppress(psutil.Error):
-                peak = max(peak, *(each.memory_info().rss for each in family(process.pid)))
+                for each in family(process.pid):
+                    peaks[each.name()] = max(peaks[each.name()], each.memory_info().rss >> 20)
             time.sleep(0.1)
-    print(f"{engine}: {peak >> 20} MB")
+    print(f"Megabytes on {engine}: {dict(peaks)}")
     assert json.loads((tmp_path / "report").read_text())["samples"] == 8100
-    assert peak < megabytes << 20
+    assert max(peaks.values()) < megabytes
