@@ -11,9 +11,9 @@ from streamfold.errors import StreamfoldError
 from streamfold.operators.internals.jvm import name_state
 from streamfold.schemas.job import Job, is_topic
 from streamfold.schemas.launch import Backlog, Launch
+from streamfold.streams.clock import LATEST_TIME
 from streamfold.streams.kafka.address import parse_topic
 from streamfold.streams.kafka.client_settings import connector_properties
-from streamfold.streams.kafka.merge import LATEST_TIME
 from streamfold.streams.kafka.outgoing import USUAL_LIMIT
 
 # How far, in records, one partition may be read ahead of another while the job catches up.

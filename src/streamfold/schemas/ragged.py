@@ -33,7 +33,9 @@ def gather_runs(items: NDArray[Any], first: Longs, lengths: Longs) -> tuple[Long
     """Join the runs items[first[i]:first[i] + lengths[i]], and say where each starts."""
     starts = starts_of(lengths)
     gathered = np.empty(starts[-1], items.dtype)
-    _gather(np.require(items, requirements="CW"), np.ascontiguousarray(first), starts, gathered)
+    _gather(
+        np.require(items, requirements=("C", "W")), np.ascontiguousarray(first), starts, gathered
+    )
     return starts, gathered
 
 
