@@ -10,7 +10,8 @@ from typing import TypeAlias
 from streamfold.cluster.client import control
 from streamfold.cluster.client.causes import is_outage, real_cause
 from streamfold.cluster.client.rest import FlinkRest
-from streamfold.cluster.local import minicluster, standalone
+from streamfold.cluster.local import java, minicluster, standalone
+from streamfold.cluster.local.jars import connector_jars
 from streamfold.cluster.local.minicluster import COMPILING, LAUNCH, OUTCOME, STOP, JobOutcome
 from streamfold.cluster.local.processes import LOOPBACK, Child, free_port
 from streamfold.cluster.local.scratch import new_log
@@ -79,9 +80,13 @@ class ChildJob:
         if self._checkpoint:
             settings["execution.state-recovery.path"] = control.as_url(str(self._checkpoint))
         options = (*standalone.OPTIONS, *standalone.WORKER_OPTIONS, "-XX:MaxRAMPercentage=40")
+        # The parallel collector lets the garbage of large records grow the heap to its limit.
+        options += ("-XX:-UseParallelGC", "-XX:+UseSerialGC", "-Xms768m")
         options += (*java_options(self._launch.job.kafka),)
         environment = standalone.configure(self._folder, settings) | {
             "FLINK_ENV_JAVA_OPTS": " ".join(options),
+            # PyFlink adds this to its class path. OAuth needs one copy of Kafka's client there.
+            "HADOOP_CLASSPATH": java.class_path(connector_jars())[-1],
             "TMPDIR": str(self._folder / "tmp"),
         }
         command = [sys.executable, "-P", "-m", minicluster.__name__, str(self._folder)]
