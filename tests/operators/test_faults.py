@@ -19,7 +19,7 @@ from streamfold.cluster.local.standalone import FlinkCluster
 from streamfold.schemas import limits
 from streamfold.schemas.job import Job
 from streamfold.streams.kafka.address import parse_topic
-from streamfold.streams.kafka.read_reports import decode_report
+from streamfold.streams.kafka.read_reports import decode_report, latest_report
 from streamfold.streams.kafka.reader import read_topic
 from streamfold.streams.kafka.writer import TopicWriter
 from tests.cluster.tools import alive, eventually, family
@@ -216,6 +216,11 @@ def test_no_result_is_missing_or_wrong(faulted, delivery):
         expected = rig.last_by_key(f"{getattr(unbroken, key)}-local")
         written = read_topic(getattr(job, key)).select("key", "value").rows()
         assert len(expected) == count
+        # Messages name their run, which is all that may differ.
+        runs = [
+            latest_report(url).run.encode() for url in (f"{unbroken.metrics}-local", job.metrics)
+        ]
+        expected = {name: value.replace(*runs) for name, value in expected.items()}
         assert not set(written) ^ set(expected.items()), "a repeat must be the same as the first"
 
     def scheduled(url):
