@@ -80,6 +80,7 @@ print(run(Pair(1.0, 10.0)), "loaded" if run.stats.cache_hits else "compiled")
 """
 CALLEE = """
 from collections import namedtuple
+from offset import offset
 from streamfold.compiled import inline
 
 Pair = namedtuple("Pair", "first second")
@@ -87,7 +88,15 @@ FACTOR = 2.0
 
 @inline
 def scaled(value):
-    return value * FACTOR
+    return value * FACTOR + offset()
+"""
+OFFSET = """
+from numba import types
+from numba.extending import intrinsic
+
+@intrinsic
+def offset(_):
+    return types.float64(), lambda context, *_: context.get_constant(types.float64, 0.00)
 """
 
 
@@ -96,12 +105,14 @@ def test_the_cache_follows_what_a_kernel_reaches_and_not_its_place(tmp_path):
         (folder := tmp_path / place).mkdir()
         (folder / "caller.py").write_text(KERNEL)
         (folder / "callee.py").write_text(CALLEE.replace(old, new))
+        (folder / "offset.py").write_text(OFFSET.replace(old, new))
         return python("import caller", folder, STREAMFOLD_CACHE=str(tmp_path / "cache")).strip()
 
     assert outcome("first") == "2.0 compiled"
     assert outcome("comment", "@inline", "# A comment.\n@inline") == "2.0 loaded"
     assert outcome("constant", "2.0", "3.0") == "3.0 compiled"
-    assert outcome("callee", "*", "-") == "-1.0 compiled"
+    assert outcome("callee", "* F", "- F") == "-1.0 compiled"
+    assert outcome("intrinsic", "0.00", "5.00") == "7.0 compiled"
     assert outcome("fields", "first second", "second first") == "20.0 compiled"
 
 

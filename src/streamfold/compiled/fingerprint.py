@@ -30,6 +30,11 @@ def _compiler_version() -> str:
     return f"{versions} {hashlib.sha256(sources).hexdigest()}"
 
 
+@cache
+def _file_digest(path: str) -> str:
+    return hashlib.sha256(Path(path).read_bytes()).hexdigest()
+
+
 def _parts(value: Any, seen: set[int]) -> Iterator[str]:
     """Describe a function or a constant, and everything that it refers to."""
     value = getattr(value, "py_func", value)
@@ -40,6 +45,9 @@ def _parts(value: Any, seen: set[int]) -> Iterator[str]:
             yield from _code_parts(value.__code__, value, seen)
             cells = tuple(cell.cell_contents for cell in value.__closure__ or ())
             yield from _parts((value.__defaults__, cells), seen)
+    elif isinstance(builder := getattr(value, "__wrapped__", None), FunctionType):
+        # An intrinsic builds its code in Python, with helpers that numba never sees.
+        yield f"{builder.__qualname__} {_file_digest(builder.__code__.co_filename)}"
     elif isinstance(value, tuple):
         yield f"{type(value).__name__} of {len(value)}"
         for item in value:
