@@ -31,8 +31,11 @@ class Monitors:
         )
         start, relevance = 0, self.relevance
         for marker in markers:
-            relevance.add(LabelledRows._make(part[start : marker.row] for part in rows), classes)
-            start = marker.row
+            # Most reports repeat the last ranking, and the rows need no cut for those.
+            if not marker.scheduled or relevance.renews_within(marker.row - start):
+                before = LabelledRows._make(part[start : marker.row] for part in rows)
+                relevance.add(before, classes)
+                start = marker.row
             marker.features = (
                 relevance.scheduled_ranking() if marker.scheduled else relevance.ranking()
             )
