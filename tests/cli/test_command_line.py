@@ -41,7 +41,8 @@ def test_a_mistake_gets_one_line_and_no_stack_trace(rows):
 
 
 def test_a_terminal_that_has_only_ascii_still_gets_the_result(rows):
-    done = spawn("run", rows, env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    ascii_only = os.environ | {"PYTHONIOENCODING": "ascii"}
+    done = spawn("run", rows, "--model", "hoeffding-tree", env=ascii_only)
     assert done.returncode == 0
     assert "hoeffding-tree has" in done.stdout
 

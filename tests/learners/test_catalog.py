@@ -41,7 +41,8 @@ def test_a_saved_model_cannot_have_a_module_imported(tmp_path):
     with pytest.raises(StreamfoldError, match="name the model yourself"):
         evaluate(SOURCE, load=tmp_path / "models")
     assert "their_models" not in sys.modules
-    assert evaluate(SOURCE, "their_models.Mine", load=tmp_path / "models").report.samples == 500
+    result = evaluate(SOURCE, "their_models.Mine", seed=2, load=tmp_path / "models")
+    assert result.report.samples == 500
 
 
 @pytest.mark.parametrize(

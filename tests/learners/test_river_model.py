@@ -75,4 +75,5 @@ def test_a_saved_pickle_is_loaded_only_for_a_job_that_names_the_model(tmp_path):
     streamfold.evaluate(source, TREE, save=str(tmp_path))
     with pytest.raises(StreamfoldError, match="would run code"):
         streamfold.evaluate(source, load=str(tmp_path))
-    assert streamfold.evaluate(source, TREE, load=str(tmp_path)).report.models[TREE].accuracy > 0.8
+    report = streamfold.evaluate(source, TREE, seed=2, load=str(tmp_path)).report
+    assert report.models[TREE].accuracy > 0.8

@@ -75,7 +75,7 @@ def test_a_history_on_many_partitions_is_learnt_in_the_order_it_happened(
     flink_cluster, topic, monkeypatch
 ):
     # Small enough for the readers to be paced, as they are on a long backlog.
-    monkeypatch.setattr(kafka_tables, "_LEAD_RECORDS", 10_000)
+    monkeypatch.setattr(kafka_tables, "_DRIFT_RECORDS", 10_000)
     count, random = 60_000, np.random.default_rng(1)
     frame = rig.generated("agrawal", count).with_row_index("id")
     # Not long ago, or the broker's retention would delete the records.
