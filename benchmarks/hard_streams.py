@@ -3,13 +3,13 @@
 import argparse
 import math
 
-import numpy as np
 import polars as pl
 
 from benchmarks.datasets import Dataset
 from benchmarks.measures import WORK, run_once
 from benchmarks.peers import moa
 from benchmarks.tables import table, write_section
+from tests.learners.trees.streams import whole_numbers
 
 MODELS = ("hoeffding-tree", "efdt", "arf", "srp")
 # Classes, features, the greatest value, and clusters in a class.
@@ -18,18 +18,6 @@ STREAMS = {
     "40 classes": (40, 12, 7, 3),
     "12 classes": (12, 10, 4, 4),
 }
-
-
-def whole_numbers(classes, features, top, clusters, rows=20_000, seed=0):
-    """Each class is a few clusters of correlated features, rounded to the range 0 to `top`."""
-    rng = np.random.default_rng(seed)
-    centres = rng.normal(0, 0.6, (classes, 1, features))
-    centres = centres + rng.normal(0, 0.7, (classes, clusters, features))
-    spreads = rng.lognormal(-1.2, 0.5, (classes, clusters, features))
-    label, cluster = rng.integers(classes, size=rows), rng.integers(clusters, size=rows)
-    values = centres[label, cluster] + spreads[label, cluster] * rng.normal(size=(rows, features))
-    values += rng.normal(size=(rows, 3)) @ rng.normal(0, 0.3, (3, features))
-    return np.clip(np.rint(top * (0.5 + values / 8)), 0, top), label
 
 
 def dataset(name):

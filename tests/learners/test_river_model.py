@@ -32,7 +32,8 @@ RECORDER = f"river:class={__name__}.Recorder"
 
 def test_it_scores_what_river_scores_by_itself():
     frame = next(generate("agrawal:function=3", 2000))
-    oracle, right = tree.HoeffdingTreeClassifier(grace_period=50), 0
+    nominal = [name for name, kind in frame.schema.items() if not kind.is_numeric()]
+    oracle, right = tree.HoeffdingTreeClassifier(grace_period=50, nominal_attributes=nominal), 0
     for features in frame.select(sorted(frame.columns)).to_dicts():
         label = features.pop("class")
         right += oracle.predict_one(features) == label

@@ -100,7 +100,7 @@ def test_a_bad_sample_is_refused_by_its_column(client, column, value):
         (b"{", 400),
         (b"[1]", 400),
         (b'{"amount": "\xff"}', 400),
-        (b'{"a":' * 5000 + b"1" + b"}" * 5000, 400),
+        (b'{"a":' * 200_000 + b"1" + b"}" * 200_000, 400),
         (b'{"other": 1}', 422),
         (b" " * (limits.REQUEST_BYTES + 1), 413),
         (b"[" + b"{}," * limits.REQUEST_SAMPLES + b"{}]", 413),

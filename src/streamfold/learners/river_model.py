@@ -8,7 +8,7 @@ import inspect
 import math
 import pickle
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pkgutil import resolve_name
 from typing import Annotated, Any
 
@@ -55,7 +55,10 @@ class RiverModel(Learner[_WithArguments]):
 
     def __init__(self, options: _WithArguments, context: LearnerContext) -> None:
         super().__init__(options, context)
-        self._model = _build(options, context.key)
+        shape = context.shape
+        names = context.features or tuple(range(shape.numeric + shape.nominal))
+        self._numeric, self._nominal = names[: shape.numeric], names[shape.numeric :]
+        self._model = _build(options, context.key, self._nominal)
         self._trained: set[int] = set()
         self._takes_weights = "w" in inspect.signature(self._model.learn_one).parameters
 
@@ -72,7 +75,7 @@ class RiverModel(Learner[_WithArguments]):
 
     @classmethod
     def check(cls, options: _WithArguments) -> None:
-        _build(options, 0)
+        _build(options, 0, ())
 
     @classmethod
     def reads_text(cls, options: _WithArguments) -> bool:
@@ -104,12 +107,9 @@ class RiverModel(Learner[_WithArguments]):
         return ModelSize(bytes=len(pickle.dumps(self._model)))
 
     def _dicts(self, rows: Rows) -> Iterator[dict[Any, Any]]:
-        shape = self.context.shape
-        names = self.context.features or range(shape.numeric + shape.nominal)
-        numeric, nominal = names[: shape.numeric], names[shape.numeric :]
         for row in range(len(rows.numbers)):
-            numbers = zip(numeric, rows.numbers[row].tolist(), strict=True)
-            codes = zip(nominal, rows.categories[row].tolist(), strict=True)
+            numbers = zip(self._numeric, rows.numbers[row].tolist(), strict=True)
+            codes = zip(self._nominal, rows.categories[row].tolist(), strict=True)
             words = rows.words.buckets[rows.words.starts[row] : rows.words.starts[row + 1]]
             yield {
                 **{name: value for name, value in numbers if not math.isnan(value)},
@@ -153,11 +153,12 @@ def _literal(text: str) -> Any:
         return text
 
 
-def _build(options: _WithArguments, key: int) -> Any:
+def _build(options: _WithArguments, key: int, nominal: Sequence[Any]) -> Any:
     try:
         make = resolve_name(options.path)
-        seeded = {"seed": key % 2**32} if "seed" in inspect.signature(make).parameters else {}
-        model = make(**options.arguments, **seeded)
+        offered = {"seed": key % 2**32, "nominal_attributes": list(nominal)}
+        taken = offered.keys() & inspect.signature(make).parameters.keys()
+        model = make(**{name: offered[name] for name in taken} | options.arguments)
     except Exception as error:
         raise StreamfoldError(
             f"Cannot make the model {options.path}: {_describe(error)}. "

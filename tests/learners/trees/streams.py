@@ -45,3 +45,15 @@ def rules_of(driver, codes=range(100)):
     categories = [{code: f"v{code}" for code in codes}] * len(schema.nominal)
     classes = [f"k{code}" for code in range(driver.classes)]
     return driver.members[0].rules(Names(schema.numeric, schema.nominal, categories, classes))
+
+
+def whole_numbers(classes, features, top, clusters, rows=20_000, seed=0):
+    """Each class is a few clusters of correlated features, rounded to the range 0 to `top`."""
+    rng = np.random.default_rng(seed)
+    centres = rng.normal(0, 0.6, (classes, 1, features))
+    centres = centres + rng.normal(0, 0.7, (classes, clusters, features))
+    spreads = rng.lognormal(-1.2, 0.5, (classes, clusters, features))
+    label, cluster = rng.integers(classes, size=rows), rng.integers(clusters, size=rows)
+    values = centres[label, cluster] + spreads[label, cluster] * rng.normal(size=(rows, features))
+    values += rng.normal(size=(rows, 3)) @ rng.normal(0, 0.3, (3, features))
+    return np.clip(np.rint(top * (0.5 + values / 8)), 0, top), label

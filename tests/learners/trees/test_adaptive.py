@@ -4,10 +4,9 @@ import numpy as np
 import pytest
 
 import streamfold
-from benchmarks.hard_streams import whole_numbers
 from streamfold.learners.trees.layout import ACTIVE
 from tests.learners.harness import Driver, accuracy, stream
-from tests.learners.trees.streams import drifting_stream, mixed_stream, rules_of
+from tests.learners.trees.streams import drifting_stream, mixed_stream, rules_of, whole_numbers
 from tests.shared_data import shared_stream
 
 

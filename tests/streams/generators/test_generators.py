@@ -5,7 +5,6 @@ import json
 import numpy as np
 import polars as pl
 import pytest
-from kafka import KafkaConsumer, TopicPartition
 from river.datasets import synth
 from sklearn.linear_model import LogisticRegression
 from sklearn.neighbors import KNeighborsClassifier
@@ -159,6 +158,8 @@ def test_the_command_lists_generators_and_writes_to_standard_output():
 
 @pytest.mark.cluster
 def test_delayed_labels_go_to_a_topic_of_their_own(kafka, topic):
+    from kafka import KafkaConsumer, TopicPartition
+
     def records(topic):
         consumer, partition = KafkaConsumer(bootstrap_servers=kafka), TopicPartition(topic, 0)
         consumer.assign([partition])
