@@ -136,6 +136,11 @@ class Vocabulary:
             np.empty(most),
             np.empty(rows + 1, np.int64),
         )
+        if not self._limit.most:
+            # Fast path: a stream of numbers alone has no tokens.
+            found.known.fill(0)
+            _count_classes(self._index.counters, events.label, events.weight)
+            return found, rows, False
         done = 0
         while True:
             done, full = _encode(self._index, self._limit, events, found, done)
@@ -168,6 +173,14 @@ def _place(index: _Index, token: int) -> int:
     ):
         place = (place + unsigned(1)) & mask
     return place
+
+
+@kernel
+def _count_classes(counters: Longs, labels: Ints, weights: Floats) -> None:
+    classes = counters[_CLASSES]
+    for row in range(len(labels)):
+        classes = max(classes, (labels[row] + 1) * (weights[row] > 0))
+    counters[_CLASSES] = classes
 
 
 @kernel
