@@ -56,7 +56,7 @@ class RiverModel(Learner[_WithArguments]):
     def __init__(self, options: _WithArguments, context: LearnerContext) -> None:
         super().__init__(options, context)
         shape = context.shape
-        names = context.features or tuple(range(shape.numeric + shape.nominal))
+        names: Sequence[Any] = context.features or range(shape.numeric + shape.nominal)
         self._numeric, self._nominal = names[: shape.numeric], names[shape.numeric :]
         self._model = _build(options, context.key, self._nominal)
         self._trained: set[int] = set()
