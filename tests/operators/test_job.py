@@ -103,7 +103,7 @@ def test_a_history_on_many_partitions_is_learnt_in_the_order_it_happened(
     job = Job(source=topic, labels=f"{topic}-labels", id="id", target="class", parallelism=2)
     job = replace(job, models=("hoeffding-tree",))
 
-    # Each label comes after 500 more samples.
+    # Each label comes after 500 more samples, so the first 501 are the warm-up.
     expected = rig.locally(replace(job, source="-", labels=None, delay=500), frame)
     for bounded in (True, False):
         with rig.start(
@@ -111,11 +111,11 @@ def test_a_history_on_many_partitions_is_learnt_in_the_order_it_happened(
         ) as running:
             # The last labels come after the scheduled report on the last sample.
             report = running.report_where(
-                lambda report: report.models["hoeffding-tree"].folds[0].tested == count
+                lambda report: report.models["hoeffding-tree"].folds[0].tested == count - 501
             )
             assert running.failures == []
         assert (report.samples, report.counts.labels, report.counts.late) == (count, count, 0)
-        assert report.models == expected.models
+        assert (report.models, report.counts.warm_up) == (expected.models, 501)
 
 
 def test_a_live_job_answers_at_once_and_resumes_with_other_models(flink_cluster, topic, tmp_path):
